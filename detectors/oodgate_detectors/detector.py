@@ -1,0 +1,37 @@
+"""The interface of every method."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+from torch import Tensor
+
+from oodgate_detectors.features import Features
+from oodgate_detectors.fitset import FitSet
+
+
+@dataclass(frozen=True)
+class Detector(ABC):
+    """A fitted detector. Its fields are its whole state, and their names are part of the bundle format.
+
+    `score` is replayed inside CUDA graphs, so it may not read a tensor's value or let one decide a shape.
+    """
+
+    name: ClassVar[str]
+
+    @classmethod
+    def unsuitable(cls, data: FitSet) -> str | None:
+        """Why the method cannot be used with this model, if it cannot."""
+        return None
+
+    @classmethod
+    def fit(cls, data: FitSet) -> "Detector":
+        return cls()
+
+    @abstractmethod
+    def score(self, x: Features) -> Tensor:
+        """One number an image, higher for more out-of-distribution."""
+
+    def parts(self, x: Features) -> dict[str, Tensor]:
+        """The quantities that the score is made of, with the same sense as the score."""
+        return {self.name: self.score(x)}

@@ -1,0 +1,26 @@
+"""The angle theta between z - o and the principal subspace. It is EPA without its entropy."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from oodgate_detectors.detector import Detector
+from oodgate_detectors.features import Features
+from oodgate_detectors.fitset import FitSet
+from oodgate_detectors.methods.residual import Residual
+
+
+@dataclass(frozen=True)
+class Angle(Detector):
+    name = "epa-angle"
+    subspace: Residual
+
+    @classmethod
+    def fit(cls, data: FitSet) -> Self:
+        return cls(data.fitted(Residual))
+
+    def score(self, x: Features) -> Tensor:
+        inside, outside = self.subspace.split(x.pooled)
+        return torch.atan2(outside.norm(dim=1), inside.norm(dim=1))  # arccos loses precision near zero

@@ -1,0 +1,29 @@
+"""BATS (Zhu et al., 2022): the energy after clamping each channel to its mean +- lambda standard deviations.
+
+The paper reads both from the last BatchNorm. Here they come from the fit set, since many models have none.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+from torch import Tensor
+
+from oodgate_detectors.detector import Detector
+from oodgate_detectors.features import Features
+from oodgate_detectors.fitset import FitSet
+
+
+@dataclass(frozen=True)
+class Bats(Detector):
+    name = "bats"
+    low: Tensor
+    high: Tensor
+
+    @classmethod
+    def fit(cls, data: FitSet) -> Self:
+        mean = data.pooled.mean
+        reach = data.options.bats_lambda * data.pooled.about(mean).diagonal().clamp(min=0).sqrt()
+        return cls(mean - reach, mean + reach)
+
+    def score(self, x: Features) -> Tensor:
+        return -x.head(x.pooled.clamp(self.low, self.high)).logsumexp(1)

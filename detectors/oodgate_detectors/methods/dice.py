@@ -1,0 +1,42 @@
+"""DICE (Sun and Li, 2022): the energy from only the weights whose W_cj * mean(z_j) is above a percentile."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from torch import Tensor
+from torch.nn import functional
+
+from oodgate_detectors.detector import Detector
+from oodgate_detectors.features import Features
+from oodgate_detectors.fitset import FitSet
+from oodgate_detectors.methods.react import React
+
+
+@dataclass(frozen=True)
+class Dice(Detector):
+    name = "dice"
+    weight: Tensor
+
+    @classmethod
+    def fit(cls, data: FitSet) -> Self:
+        contributions = data.head.weight * data.pooled.mean
+        cut = float(np.percentile(contributions.numpy(), data.options.dice_percentile))
+        return cls(data.head.weight * (contributions > cut))
+
+    def score(self, x: Features) -> Tensor:
+        return -functional.linear(x.pooled, self.weight, x.head.bias).logsumexp(1)
+
+
+@dataclass(frozen=True)
+class DiceReact(Detector):
+    name = "dice-react"
+    dice: Dice
+    react: React
+
+    @classmethod
+    def fit(cls, data: FitSet) -> Self:
+        return cls(data.fitted(Dice), data.fitted(React))
+
+    def score(self, x: Features) -> Tensor:
+        return self.dice.score(Features(self.react.clip(x.pooled), x.stage, x.head))

@@ -1,0 +1,34 @@
+"""Deep nearest neighbours (Sun et al., 2022): the distance from z/|z| to its k-th nearest in a bank of fit features."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from oodgate_detectors import DetectorError
+from oodgate_detectors.detector import Detector
+from oodgate_detectors.features import Features
+from oodgate_detectors.fitset import FitSet
+
+MAX_BANK = 10_000
+_NEIGHBOURS_PER_IMAGE = 150 / 200_000
+
+
+@dataclass(frozen=True)
+class Knn(Detector):
+    name = "knn"
+    bank: Tensor
+    neighbours: int
+
+    @classmethod
+    def fit(cls, data: FitSet) -> Self:
+        bank = torch.cat([chunk.unit for chunk in data.chunks(MAX_BANK)])
+        neighbours = data.options.neighbours or max(1, round(len(bank) * _NEIGHBOURS_PER_IMAGE))
+        if neighbours > len(bank):
+            raise DetectorError(f"neighbours={neighbours} is more than the {len(bank)} images in the bank.")
+        return cls(bank, neighbours)
+
+    def score(self, x: Features) -> Tensor:
+        kth = (x.unit @ self.bank.T).topk(self.neighbours).indices[:, -1]
+        return (x.unit - self.bank[kth]).norm(dim=1)

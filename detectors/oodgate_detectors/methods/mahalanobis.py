@@ -1,0 +1,40 @@
+"""Mahalanobis (Lee et al., 2018): the squared distance to the nearest class mean, under one pooled covariance."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from oodgate_detectors.detector import Detector
+from oodgate_detectors.features import Features
+from oodgate_detectors.fitset import FitSet
+from oodgate_detectors.moments import Moments, Spectrum
+
+
+@dataclass(frozen=True)
+class Mahalanobis(Detector):
+    name = "mahalanobis"
+    mean: Tensor
+    whitener: Tensor
+    centres: Tensor  # class means, centred and whitened
+
+    @classmethod
+    def fit(cls, data: FitSet) -> Self:
+        moments = data.pooled
+        means = moments.class_sums / moments.class_counts.clamp(min=1)
+        return cls.around(means, moments.class_counts[:, 0] > 0, moments, data.options.shrinkage)
+
+    @classmethod
+    def around(cls, class_means: Tensor, known: Tensor, moments: Moments, shrinkage: float | None) -> Self:
+        whitener = moments.whitener(Spectrum.of(moments.about_classes(class_means)), shrinkage)
+        return cls(moments.mean, whitener, (class_means[known] - moments.mean) @ whitener)
+
+    def distance(self, rows: Tensor) -> Tensor:
+        white = (rows - self.mean) @ self.whitener
+        # The expanded square finds the nearest centre quickly, but cancels too much to be the distance.
+        nearest = (white @ self.centres.T - torch.linalg.vector_norm(self.centres, dim=1).square() / 2).argmax(1)
+        return (white - self.centres[nearest]).square().sum(1)
+
+    def score(self, x: Features) -> Tensor:
+        return self.distance(x.pooled)

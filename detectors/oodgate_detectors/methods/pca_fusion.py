@@ -1,0 +1,78 @@
+"""PCA fusion (Guan et al., "Revisit PCA-based Technique for Out-of-Distribution Detection"): -(1 - r) * base.
+
+r = |(I - M)(z - mean)| / |z|, M projecting on the top principal components. r always comes from the unclipped z.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import torch
+from torch import Tensor
+
+from oodgate_detectors.detector import Detector
+from oodgate_detectors.features import Features
+from oodgate_detectors.fitset import FitSet
+from oodgate_detectors.methods.bats import Bats
+from oodgate_detectors.methods.energy import Energy
+from oodgate_detectors.methods.msp import Msp
+from oodgate_detectors.methods.react import React
+
+
+@dataclass(frozen=True)
+class _PcaFusion(Detector):
+    base_method: ClassVar[type[Detector]]
+    mean: Tensor
+    components: Tensor
+    base: Detector
+
+    @classmethod
+    def fit(cls, data: FitSet) -> Self:
+        spectrum = data.pooled.principal
+        preferred = min(256, 32 + 4 * len(data.head.bias))
+        size = data.subspace_size("components", data.options.components, preferred, spectrum.rank)
+        return cls(data.pooled.mean, spectrum.vectors[:, :size].contiguous(), data.fitted(cls.base_method))
+
+    def parts(self, x: Features) -> dict[str, Tensor]:
+        centred = x.pooled - self.mean
+        outside = centred - centred @ self.components @ self.components.T
+        return {"residual": outside.norm(dim=1) / x.pooled.norm(dim=1).clamp(min=1e-12), "base": self.base.score(x)}
+
+    def score(self, x: Features) -> Tensor:
+        residual, base = self.parts(x).values()
+        # The product turns round where either factor changes sign; the sum keeps the order there.
+        turned = (residual > 1) | (base > 0)
+        return torch.where(turned, (residual - 1).relu() + base.relu(), (1 - residual) * base)
+
+
+class PcaMsp(_PcaFusion):
+    name, base_method = "pca-msp", Msp
+
+
+class PcaEnergy(_PcaFusion):
+    name, base_method = "pca-energy", Energy
+
+
+class PcaReact(_PcaFusion):
+    name, base_method = "pca-react", React
+
+
+class PcaBats(_PcaFusion):
+    name, base_method = "pca-bats", Bats
+
+
+@dataclass(frozen=True)
+class PcaFusion(Detector):
+    """Whichever base suits the model."""
+
+    name = "pca-fusion"
+    chosen: Detector
+
+    @classmethod
+    def fit(cls, data: FitSet) -> Self:
+        return cls(data.fitted(PcaEnergy))
+
+    def score(self, x: Features) -> Tensor:
+        return self.chosen.score(x)
+
+    def parts(self, x: Features) -> dict[str, Tensor]:
+        return self.chosen.parts(x)

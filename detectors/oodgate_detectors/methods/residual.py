@@ -1,0 +1,42 @@
+"""Residual (Wang et al., 2022): the norm of z - o outside the principal subspace, where o = -pinv(W) b."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from oodgate_detectors.detector import Detector
+from oodgate_detectors.features import Features
+from oodgate_detectors.fitset import FitSet
+from oodgate_detectors.moments import Spectrum
+
+
+@dataclass(frozen=True)
+class Residual(Detector):
+    name = "residual"
+    origin: Tensor
+    basis: Tensor
+
+    @classmethod
+    def fit(cls, data: FitSet) -> Self:
+        # float32 weights that are dependent in truth still have tiny singular values, which must not be inverted.
+        return cls.about(-torch.linalg.pinv(data.head.weight, rtol=1e-6) @ data.head.bias, data)
+
+    @classmethod
+    def about(cls, origin: Tensor, data: FitSet) -> Self:
+        spectrum = Spectrum.of(data.pooled.about(origin))
+        classes, width = data.head.weight.shape
+        # The published sizes are for 1,000 classes. Few classes fill far fewer directions.
+        preferred = min(1000 if width >= 2048 else 512 if width >= 768 else width // 2, 32 + 4 * classes)
+        size = data.subspace_size("dim", data.options.dim, preferred, spectrum.rank)
+        return cls(origin, spectrum.vectors[:, :size].contiguous())
+
+    def split(self, pooled: Tensor) -> tuple[Tensor, Tensor]:
+        """The coordinates inside the subspace, and the vector left outside it."""
+        shifted = pooled - self.origin
+        inside = shifted @ self.basis
+        return inside, shifted - inside @ self.basis.T
+
+    def score(self, x: Features) -> Tensor:
+        return self.split(x.pooled)[1].norm(dim=1)

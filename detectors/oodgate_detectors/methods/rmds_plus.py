@@ -1,0 +1,25 @@
+"""RMDS++ (Ren et al., 2021; Mueller and Hein, 2025): Mahalanobis++ less the distance under one Gaussian for all."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from torch import Tensor
+
+from oodgate_detectors.detector import Detector
+from oodgate_detectors.features import Features
+from oodgate_detectors.fitset import FitSet
+from oodgate_detectors.methods.mahalanobis_plus import MahalanobisPlus
+
+
+@dataclass(frozen=True)
+class RmdsPlus(Detector):
+    name = "rmds++"
+    by_class: MahalanobisPlus
+    background_whitener: Tensor
+
+    @classmethod
+    def fit(cls, data: FitSet) -> Self:
+        return cls(data.fitted(MahalanobisPlus), data.unit.whitener(data.unit.principal, data.options.shrinkage))
+
+    def score(self, x: Features) -> Tensor:
+        return self.by_class.score(x) - ((x.unit - self.by_class.mean) @ self.background_whitener).square().sum(1)

@@ -1,0 +1,60 @@
+"""Two scores from an earlier stage of the network, which sees texture and layout that the last one has discarded.
+
+They are weak alone. They earn their place in `auto` by erring on other images than the rest do.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+from torch import Tensor
+from torch.nn import functional
+
+from oodgate_detectors.detector import Detector
+from oodgate_detectors.features import Features
+from oodgate_detectors.fitset import FitSet
+
+
+class _StageDetector(Detector):
+    @classmethod
+    def unsuitable(cls, data: FitSet) -> str | None:
+        return None if data.sample(1).stage.shape[1] else "timm lists no earlier stage for this model"
+
+
+@dataclass(frozen=True)
+class Flatness(_StageDetector):
+    """log(|channel means| / |spatial deviations|). An object makes channels fire in one place; a texture, all over."""
+
+    name = "stage-flatness"
+    typical_deviation: Tensor
+
+    @classmethod
+    def fit(cls, data: FitSet) -> Self:
+        return cls(_floored(data.sample(4096).stage.chunk(2, 1)[1].mean(0)))
+
+    def score(self, x: Features) -> Tensor:
+        means, deviations = ((half / self.typical_deviation).norm(dim=1) + 1e-6 for half in x.stage.chunk(2, 1))
+        return (means / deviations).log()
+
+
+@dataclass(frozen=True)
+class StageDistance(_StageDetector):
+    """The log Mahalanobis distance of the stage's statistics, rescaled and then normalised, under one Gaussian."""
+
+    name = "stage-distance"
+    spread: Tensor
+    mean: Tensor
+    whitener: Tensor
+
+    @classmethod
+    def fit(cls, data: FitSet) -> Self:
+        spread = _floored(data.sample(4096).stage.std(0))
+        moments = data.moments(lambda x: functional.normalize(x.stage / spread))
+        return cls(spread, moments.mean, moments.whitener(moments.principal, data.options.shrinkage))
+
+    def score(self, x: Features) -> Tensor:
+        return ((functional.normalize(x.stage / self.spread) - self.mean) @ self.whitener).norm(dim=1).log()
+
+
+def _floored(scales: Tensor) -> Tensor:
+    """A channel that is all but dead must not have its rounding noise magnified."""
+    return scales.clamp(min=0.01 * scales.mean() + 1e-12)

@@ -1,0 +1,62 @@
+"""Running sums in float64, and the matrices that follow from them."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Spectrum(NamedTuple):
+    """Eigenvalues, largest first, and their eigenvectors as columns."""
+
+    values: Tensor
+    vectors: Tensor
+
+    @classmethod
+    def of(cls, symmetric: Tensor) -> "Spectrum":
+        values, vectors = torch.linalg.eigh(symmetric)
+        return cls(values.flip(0).clamp(min=0), vectors.flip(1))
+
+    @property
+    def rank(self) -> int:
+        """The directions that hold more than the rounding noise of float32 features."""
+        return int((self.values > 1e-11 * self.values[0]).sum())
+
+
+class Moments:
+    def __init__(self, chunks: Iterable[tuple[Tensor, Tensor]], width: int, classes: int) -> None:
+        """`chunks` yields rows and the class of each."""
+        self.class_counts = torch.zeros(classes, 1, dtype=torch.float64)
+        self.class_sums = torch.zeros(classes, width, dtype=torch.float64)
+        self.outer = torch.zeros(width, width, dtype=torch.float64)
+        for rows, labels in chunks:
+            self.class_counts[:, 0] += labels.bincount(minlength=classes)
+            self.class_sums.index_add_(0, labels, rows)
+            self.outer.addmm_(rows.T, rows)
+        self.count = int(self.class_counts.sum())
+        self.mean = self.class_sums.sum(0) / self.count
+
+    def about(self, origin: Tensor) -> Tensor:
+        """The mean of (x - origin)(x - origin)^T."""
+        offset = self.mean - origin
+        return self.outer / self.count - self.mean.outer(self.mean) + offset.outer(offset)
+
+    def about_classes(self, class_means: Tensor) -> Tensor:
+        """The same, with each row taken from the mean of its class."""
+        cross = self.class_sums.T @ class_means
+        return (self.outer - cross - cross.T + class_means.T @ (self.class_counts * class_means)) / self.count
+
+    @cached_property
+    def principal(self) -> Spectrum:
+        return Spectrum.of(self.about(self.mean))
+
+    def whitener(self, spectrum: Spectrum, shrinkage: float | None) -> Tensor:
+        """A such that |xA|^2 is the squared Mahalanobis norm, the covariance being shrunk towards a sphere."""
+        width = len(self.mean)
+        if shrinkage is None:
+            shrinkage = width / (width + 2 * self.count)
+        variances = (1 - shrinkage) * spectrum.values + shrinkage * spectrum.values.mean()
+        floor = 1e-8 * self.outer.trace() / (self.count * width)  # one image a class leaves no spread at all
+        return spectrum.vectors / variances.clamp(min=floor).sqrt()

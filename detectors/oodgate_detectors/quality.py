@@ -1,0 +1,56 @@
+"""How well scores separate in-distribution images from the rest. All results are in percent."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import betaincinv
+
+Scores = NDArray[np.floating[Any]]
+_RESAMPLES = 400
+
+
+class Estimate(NamedTuple):
+    """A value and its 95% confidence interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+def auroc(inliers: Scores, outliers: Scores) -> float:
+    return float(100 * _share_below(inliers, outliers).mean())
+
+
+def auroc_estimate(inliers: Scores, outliers: Scores) -> Estimate:
+    """With DeLong's interval."""
+    wins, losses = _share_below(inliers, outliers), _share_below(outliers, inliers)
+    value, reach = float(wins.mean()), 1.96 * math.sqrt(wins.var() / len(wins) + losses.var() / len(losses))
+    return Estimate(100 * value, 100 * max(value - reach, 0), 100 * min(value + reach, 1))
+
+
+def fpr95_estimate(inliers: Scores, outliers: Scores) -> Estimate:
+    """The share of outliers accepted when 95% of inliers are, with a bootstrap interval over both sets."""
+    inliers, outliers = np.sort(inliers), np.sort(outliers)
+    n, m, rank = len(inliers), len(outliers), math.ceil(0.95 * len(inliers))
+    rng = np.random.default_rng(0)
+    # The rank-th smallest of a resample sits at a Beta-distributed quantile, so no resample need be drawn.
+    cuts = inliers[np.minimum(rng.beta(rank, n + 1 - rank, _RESAMPLES) * n, n - 1).astype(int)]
+    resampled = 100 * rng.binomial(m, outliers.searchsorted(cuts, "right") / m) / m
+    exact = share(int(outliers.searchsorted(inliers[rank - 1], "right")), m)  # covers a share of 0 or 1, too
+    low, high = np.percentile(resampled, [2.5, 97.5]).tolist()
+    return Estimate(exact.value, min(low, exact.low), max(high, exact.high))
+
+
+def share(count: int, total: int) -> Estimate:
+    """With Clopper and Pearson's interval."""
+    low = betaincinv(count, total - count + 1, 0.025) if count else 0
+    high = betaincinv(count + 1, total - count, 0.975) if count < total else 1
+    return Estimate(100 * count / total, 100 * float(low), 100 * float(high))
+
+
+def _share_below(reference: Scores, scores: Scores) -> Scores:
+    """For each score, the share of the reference below it, ties counting half."""
+    reference = np.sort(reference)
+    return (reference.searchsorted(scores, "left") + reference.searchsorted(scores, "right")) / (2 * len(reference))
