@@ -1,0 +1,1 @@
+"""An image classification service that knows when not to trust its classifier."""

@@ -1,0 +1,63 @@
+"""Every error that oodgate reports on purpose."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import Self
+
+
+class Code(StrEnum):
+    """Why one image or request got no verdict, with the HTTP status that goes with it."""
+
+    status: int
+
+    def __new__(cls, value: str, status: int) -> Self:
+        code = str.__new__(cls, value)
+        code._value_, code.status = value, status
+        return code
+
+    BAD_REQUEST = "bad_request", 400
+    EMPTY_IMAGE = "empty_image", 400
+    INVALID_BASE64 = "invalid_base64", 400
+    INVALID_JSON = "invalid_json", 400
+    INVALID_MULTIPART = "invalid_multipart", 400
+    UNREADABLE_FILE = "unreadable_file", 400
+    UNAUTHORIZED = "unauthorized", 401
+    NOT_FOUND = "not_found", 404
+    METHOD_NOT_ALLOWED = "method_not_allowed", 405
+    UPLOAD_TIMEOUT = "upload_timeout", 408
+    TOO_MANY_BYTES = "too_many_bytes", 413
+    TOO_MANY_IMAGES = "too_many_images", 413
+    TOO_MANY_PIXELS = "too_many_pixels", 413
+    UNSUPPORTED_FORMAT = "unsupported_format", 415
+    CORRUPT_IMAGE = "corrupt_image", 422
+    TRUNCATED_IMAGE = "truncated_image", 422
+    MISSING_FIELD = "missing_field", 422
+    MULTIPLE_IMAGES = "multiple_images", 422
+    INVALID_PARAMETER = "invalid_parameter", 422
+    TOO_FEW_CALIBRATION_IMAGES = "too_few_calibration_images", 422
+    NON_FINITE_SCORE = "non_finite_score", 422
+    CALLER_GONE = "caller_gone", 499
+    OVERLOADED = "overloaded", 503
+    ENGINE_UNAVAILABLE = "engine_unavailable", 503
+    DRAINING = "draining", 503
+    DEADLINE_EXCEEDED = "deadline_exceeded", 504
+
+
+class OodgateError(Exception):
+    """A problem that the user can act on. The message says how."""
+
+
+class BundleError(OodgateError):
+    """A bundle cannot be read or written."""
+
+
+class ModelError(OodgateError):
+    """A classifier cannot be loaded or run."""
+
+
+class RefusalError(OodgateError):
+    """One image or request gets no verdict. Nothing else is affected."""
+
+    def __init__(self, code: Code, message: str, headers: Mapping[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.code, self.message, self.headers = code, message, headers or {}

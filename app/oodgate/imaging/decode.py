@@ -1,0 +1,66 @@
+"""The one way from an image file to a model's input on a CPU."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from oodgate.imaging.colour import rescale_colour_key, to_srgb, white_level
+from oodgate.imaging.header import opened, orientation
+from oodgate.imaging.preprocessing import Preprocessing, Span
+
+Pixels = NDArray[np.uint8]  # height x width x 3, upright sRGB
+
+# EXIF orientation: the turn that makes it upright, and whether the upright x and y run against the stored order.
+_UPRIGHT = {
+    1: (None, False, False),
+    2: (Image.Transpose.FLIP_LEFT_RIGHT, True, False),
+    3: (Image.Transpose.ROTATE_180, True, True),
+    4: (Image.Transpose.FLIP_TOP_BOTTOM, False, True),
+    5: (Image.Transpose.TRANSPOSE, False, False),
+    6: (Image.Transpose.ROTATE_270, True, False),
+    7: (Image.Transpose.TRANSVERSE, True, True),
+    8: (Image.Transpose.ROTATE_90, False, True),
+}
+_WIDEST_FILTER = 3  # Lanczos, in output pixels to each side
+
+
+def decode(data: bytes, preprocessing: Preprocessing) -> Pixels:
+    with opened(data) as file:
+        width, height = file.size
+        rescale_colour_key(file)
+        # JPEG can skip detail while decoding. Twice what the resize needs is within 3 levels of a full decode.
+        draft = file.draft(None, (2 * max(preprocessing.scaled_size),) * 2) if file.format in ("JPEG", "MPO") else None
+        file.load()
+        shrink = round(width / draft[1][2]) if draft else 1
+        if not draft:
+            width, height = file.size
+        # Read after loading: the TIFF and HEIF decoders turn the image themselves, and then drop the tag.
+        tag = orientation(file)
+        turn, x_reversed, y_reversed = _UPRIGHT[tag]
+        image = file if turn is None else file.transpose(turn)
+        if tag >= 5:
+            width, height = height, width
+
+        x, y = preprocessing.spans(width, height)
+        x = _in_draft(x, shrink, image.width - width / shrink if x_reversed else 0)
+        y = _in_draft(y, shrink, image.height - height / shrink if y_reversed else 0)
+        (left, right), (top, bottom) = _with_margin(x, image.width), _with_margin(y, image.height)
+        image = to_srgb(image.crop((left, top, right, bottom)), white_level(file))
+
+    box = x.start - left, y.start - top, min(x.stop, right) - left, min(y.stop, bottom) - top
+    image = image.resize((x.length, y.length), Image.Resampling[preprocessing.interpolation.upper()], box)
+    canvas = Image.new("RGB", (preprocessing.width, preprocessing.height), preprocessing.fill)
+    canvas.paste(image, (x.offset, y.offset))
+    return np.asarray(canvas)
+
+
+def _in_draft(span: Span, shrink: int, padding: float) -> Span:
+    """A draft's last row and column are partly padding, which a turn can bring to the front."""
+    return span._replace(start=span.start / shrink + padding, stop=span.stop / shrink + padding)
+
+
+def _with_margin(span: Span, limit: int) -> tuple[int, int]:
+    margin = _WIDEST_FILTER * max(span.scale, 1) + 1
+    return max(0, math.floor(span.start - margin)), min(limit, math.ceil(span.stop + margin))

@@ -1,0 +1,71 @@
+"""A model's timm preprocessing, as geometry that the CPU and GPU resizers share."""
+
+import math
+from typing import Literal, NamedTuple
+
+import msgspec
+
+
+class Span(NamedTuple):
+    """Along one axis, source pixels `start` to `stop` become `length` output pixels, from `offset` on."""
+
+    start: float
+    stop: float
+    offset: int
+    length: int
+
+    @property
+    def scale(self) -> float:
+        return (self.stop - self.start) / self.length
+
+
+class Preprocessing(msgspec.Struct, frozen=True):
+    height: int
+    width: int
+    crop_pct: float
+    crop_mode: Literal["center", "squash", "border"]
+    interpolation: Literal["nearest", "bilinear", "bicubic", "box", "hamming", "lanczos"]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    version: Literal[1] = 1  # a change to the pixels that an image yields voids thresholds, so it needs a new version
+
+    @property
+    def fill(self) -> tuple[int, int, int]:
+        """The colour of the border, where the crop mode leaves one."""
+        red, green, blue = (round(255 * value) for value in (self.mean * 3)[:3])
+        return red, green, blue
+
+    @property
+    def scaled_size(self) -> tuple[int, int]:
+        """The width and height that an image is fitted to before the crop."""
+        return math.floor(self.width / self.crop_pct), math.floor(self.height / self.crop_pct)
+
+    def spans(self, width: int, height: int) -> tuple[Span, Span]:
+        """The part of an upright image that survives resize and crop, in x and in y. Nothing else is ever resized."""
+        resized_width, resized_height = self._resized(width, height)
+        return _centred(width, resized_width, self.width), _centred(height, resized_height, self.height)
+
+    def view(self, width: int, height: int) -> list[float]:
+        """What the model sees: left, top, right and bottom, as shares of the image. A border lies outside 0 to 1."""
+        x, y = self.spans(width, height)
+        left, top = x.start - x.offset * x.scale, y.start - y.offset * y.scale
+        right, bottom = left + self.width * x.scale, top + self.height * y.scale
+        return [left / width, top / height, right / width, bottom / height]
+
+    def _resized(self, width: int, height: int) -> tuple[int, int]:
+        # Each mode rounds in its own way in timm and torchvision, and one pixel moves the crop.
+        to_width, to_height = self.scaled_size
+        if self.crop_mode == "squash":
+            return to_width, to_height
+        if self.crop_mode == "center" and to_width == to_height:
+            short = min(width, height)
+            return int(to_width * width / short), int(to_height * height / short)
+        ratio = (max if self.crop_mode == "border" else min)(width / to_width, height / to_height)
+        return max(1, round(width / ratio)), max(1, round(height / ratio))
+
+
+def _centred(source: int, resized: int, output: int) -> Span:
+    if resized < output:
+        return Span(0, source, (output - resized) // 2, resized)
+    first = round((resized - output) / 2)
+    return Span(first * source / resized, (first + output) * source / resized, 0, output)
