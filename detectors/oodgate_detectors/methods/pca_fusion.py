@@ -16,6 +16,9 @@ from oodgate_detectors.methods.bats import Bats
 from oodgate_detectors.methods.energy import Energy
 from oodgate_detectors.methods.msp import Msp
 from oodgate_detectors.methods.react import React
+from oodgate_detectors.quality import auroc
+
+_CLEAR_GAIN = 1.0  # AUROC points
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class _PcaFusion(Detector):
     @classmethod
     def fit(cls, data: FitSet) -> Self:
         spectrum = data.pooled.principal
-        preferred = min(256, 32 + 4 * len(data.head.bias))
+        preferred = min(256, 64 + len(data.head.bias))
         size = data.subspace_size("components", data.options.components, preferred, spectrum.rank)
         return cls(data.pooled.mean, spectrum.vectors[:, :size].contiguous(), data.fitted(cls.base_method))
 
@@ -69,10 +72,21 @@ class PcaFusion(Detector):
 
     @classmethod
     def fit(cls, data: FitSet) -> Self:
-        return cls(data.fitted(PcaEnergy))
+        outliers = data.probes if data.outliers is None else data.outliers
+        if outliers is None:
+            return cls(data.fitted(PcaEnergy))
+        # The paper's order of preference, left only for a clear gain: ReAct is near chance on many newer models.
+        results = {method: _trial_auroc(method, data, outliers) for method in (PcaReact, PcaEnergy, PcaMsp, PcaBats)}
+        return cls(data.fitted(next(m for m, auroc in results.items() if auroc >= max(results.values()) - _CLEAR_GAIN)))
 
     def score(self, x: Features) -> Tensor:
         return self.chosen.score(x)
 
     def parts(self, x: Features) -> dict[str, Tensor]:
         return self.chosen.parts(x)
+
+
+def _trial_auroc(method: type[Detector], data: FitSet, outliers: Features) -> float:
+    smaller, held_out = data.trial
+    detector = smaller.fitted(method)
+    return auroc(detector.score(held_out).numpy(), detector.score(data.widened(outliers)).numpy())

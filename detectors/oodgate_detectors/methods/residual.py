@@ -27,8 +27,8 @@ class Residual(Detector):
     def about(cls, origin: Tensor, data: FitSet) -> Self:
         spectrum = Spectrum.of(data.pooled.about(origin))
         classes, width = data.head.weight.shape
-        # The published sizes are for 1,000 classes. Few classes fill far fewer directions.
-        preferred = min(1000 if width >= 2048 else 512 if width >= 768 else width // 2, 32 + 4 * classes)
+        # The published sizes are for 1,000 classes. Few classes fill fewer directions.
+        preferred = min(1000 if width >= 2048 else 512 if width >= 768 else width // 2, 256 + classes)
         size = data.subspace_size("dim", data.options.dim, preferred, spectrum.rank)
         return cls(origin, spectrum.vectors[:, :size].contiguous())
 
