@@ -1,0 +1,1 @@
+"""The folder that holds a fit and its promise. Imports no torch."""

@@ -1,0 +1,102 @@
+"""manifest.json, and the names of the files beside it."""
+
+import hashlib
+import json
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from oodgate.errors import BundleError
+from oodgate.imaging.preprocessing import Preprocessing
+
+FORMAT = 1
+
+MANIFEST = "manifest.json"
+DETECTORS = "detectors.safetensors"
+CALIBRATION = "calibration.safetensors"
+FINGERPRINTS = "fingerprints.safetensors"
+MODEL_FOLDER = "model"
+INT8_MODEL = "int8.xml"
+FILES = (
+    *(DETECTORS, CALIBRATION, FINGERPRINTS),
+    *(f"{MODEL_FOLDER}/config.json", f"{MODEL_FOLDER}/model.safetensors"),
+    *(INT8_MODEL, "int8.bin"),
+)
+
+Precision = Literal["fp32", "int8"]
+
+
+class ModelRecord(Struct, frozen=True):
+    name: str
+    weights_sha256: str
+    bundled: bool  # the weights are in the bundle; otherwise timm fetches them by name
+
+
+class Samples(Struct, frozen=True):
+    fit: int
+    calibration: int
+    outliers: int
+
+
+class Promise(Struct, frozen=True):
+    false_alarm_rate: Annotated[float, Meta(gt=0, lt=1)]
+    confidence: float
+    threshold: float
+    k: int
+    n: int
+
+
+class HeatMapCheck(Struct, frozen=True):
+    """How often the hottest cell lay on a foreign patch pasted into a fit image."""
+
+    hits: int
+    trials: int
+    chance: float
+    subspace: Any  # the state of the map's detector, or None where the check failed
+
+
+class Manifest(Struct, frozen=True, kw_only=True):
+    format_version: int = FORMAT
+    id: str = ""
+    model: ModelRecord
+    preprocessing: Preprocessing
+    precision: Precision
+    samples: Samples
+    detector: str
+    promise: Promise
+    detectors: dict[str, Any]
+    heat_map: HeatMapCheck
+    files: dict[str, str] = {}  # name: SHA-256
+    labels: list[str]
+    label_ids: list[str] = []  # other names by which a class's folder may go, such as WordNet ids
+
+    def sealed(self, files: dict[str, str]) -> "Manifest":
+        listed = msgspec.structs.replace(self, files=files)
+        return msgspec.structs.replace(listed, id=_content_hash(msgspec.to_builtins(listed)))
+
+    def encode(self) -> bytes:
+        return msgspec.json.format(msgspec.json.encode(self), indent=1) + b"\n"
+
+    @classmethod
+    def decode(cls, text: bytes) -> "Manifest":
+        try:
+            fields = msgspec.json.decode(text, type=dict[str, Any])
+            if isinstance(version := fields.get("format_version"), int) and version > FORMAT:
+                raise BundleError(f"it has format {version}, newer than this release's {FORMAT}. Upgrade oodgate")
+            manifest = msgspec.convert(fields, cls)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise BundleError(f"{MANIFEST} is corrupt: {error}") from error
+        if manifest.id != _content_hash(fields):
+            raise BundleError(
+                f"{MANIFEST} does not match its content hash: its model, weights hash or settings were edited. "
+                "Use `oodgate calibrate` to change the detector or the rate"
+            )
+        if strangers := manifest.files.keys() - FILES:
+            raise BundleError(f"{MANIFEST} lists files that no bundle has: {sorted(strangers)}")
+        return manifest
+
+
+def _content_hash(fields: dict[str, Any]) -> str:
+    """The manifest lists every file's hash, so this covers the whole bundle."""
+    return hashlib.sha256(json.dumps(fields | {"id": ""}, sort_keys=True).encode()).hexdigest()[:16]

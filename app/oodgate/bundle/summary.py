@@ -1,0 +1,43 @@
+"""What a bundle holds and promises, for `oodgate inspect` and `/info`."""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from oodgate.bundle.reader import Bundle
+from oodgate_detectors.quality import Estimate, auroc_estimate
+
+
+def probe_auroc(bundle: Bundle, detector: str) -> Estimate:
+    probes = np.concatenate(list(bundle.probe_scores(detector).values()))
+    return auroc_estimate(np.array(bundle.calibration(detector).scores), probes)
+
+
+def summarise(bundle: Bundle) -> dict[str, Any]:
+    manifest = bundle.manifest
+    gamma = np.float64(manifest.promise.threshold)
+    return {
+        "bundle": manifest.id,
+        "format_version": manifest.format_version,
+        "model": manifest.model.name,
+        "weights_sha256": manifest.model.weights_sha256,
+        "weights_in_bundle": manifest.model.bundled,
+        "classes": len(manifest.labels),
+        "preprocessing": msgspec.to_builtins(manifest.preprocessing),
+        "precision": manifest.precision,
+        "samples": msgspec.to_builtins(manifest.samples),
+        "detector": manifest.detector,
+        "detectors": list(manifest.detectors),
+        **msgspec.to_builtins(manifest.promise),
+        "probes": {
+            kind: {"caught": int((scores >= gamma).sum()), "of": len(scores)}
+            for kind, scores in bundle.probe_scores(manifest.detector).items()
+        },
+        "heat_map": {
+            "served": manifest.heat_map.subspace is not None,
+            "hits": manifest.heat_map.hits,
+            "trials": manifest.heat_map.trials,
+            "chance": manifest.heat_map.chance,
+        },
+    }

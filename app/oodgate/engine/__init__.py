@@ -1,0 +1,1 @@
+"""The one pipeline from image bytes to features and scores, and the process that serves it."""

@@ -1,0 +1,157 @@
+"""Decode, batch and run, each stage on threads of its own so that the stages overlap."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable
+from typing import Protocol, TypeVar
+
+import torch
+
+from oodgate.engine.decoders import BYTES_PER_PIXEL, Decoder, MemoryBudget
+from oodgate.engine.runtimes.base import BatchDecoder, Outputs, Runtime
+from oodgate.engine.task import Task, TaskQueue
+from oodgate.errors import Code, RefusalError
+from oodgate.processes import usable_cores
+from oodgate.settings import DECODE_BYTES
+
+T = TypeVar("T")
+
+
+class Sink(Protocol):
+    """Gets each task back exactly once, on one of the pipeline's threads."""
+
+    def finished(self, tasks: list[Task], outputs: Outputs, started: float) -> None: ...
+
+    def refused(self, task: Task, refusal: RefusalError) -> None: ...
+
+    def broken(self, error: BaseException) -> None:
+        """The pipeline cannot go on, and no more tasks may come back."""
+
+
+class Pipeline:
+    def __init__(
+        self, runtime: Runtime, sink: Sink, decoders: int | None = None, decode_bytes: int = DECODE_BYTES
+    ) -> None:
+        self._runtime, self._sink = runtime, sink
+        self._budget = MemoryBudget(decode_bytes)
+        self._for_cpu, self._for_device = TaskQueue(), TaskQueue()
+        self._decoded = TaskQueue(capacity=runtime.batch_size)
+        self._busy_since: dict[int, float] = {}
+        self.decoders = decoders or min(max(2, usable_cores() // 2), 16)
+        self._threads = [
+            *(self._start(self._decode_on_cpu) for _ in range(self.decoders)),
+            *(self._start(self._decode_on_device, decoder) for decoder in runtime.batch_decoders),
+            *(self._start(self._infer) for _ in range(runtime.lanes)),
+        ]
+
+    def submit(self, task: Task) -> None:
+        if task.pixels is not None:
+            self._decoded.put([task])
+        elif self._runtime.batch_decoders and task.header.plain_jpeg and not self._cpu_would_be_sooner():
+            self._for_device.put([task])
+        else:
+            self._for_cpu.put([task])
+
+    def longest_step_seconds(self) -> float:
+        """For how long the oldest call to the model or the device has been running."""
+        now = time.monotonic()
+        return now - min(self._busy_since.copy().values(), default=now)
+
+    def stop(self) -> None:
+        for queue in self._for_cpu, self._for_device, self._decoded:
+            queue.close()
+
+    def close(self) -> None:
+        self.stop()
+        for thread in self._threads:
+            thread.join()
+
+    def _cpu_would_be_sooner(self) -> bool:
+        return len(self._for_device) >= self._runtime.batch_size and len(self._for_cpu) < self.decoders
+
+    def _start(self, loop: Callable[..., None], *arguments: object) -> threading.Thread:
+        def run() -> None:
+            try:
+                torch.set_num_threads(self._runtime.torch_threads)
+                with torch.no_grad():
+                    loop(*arguments)
+            except BaseException as error:
+                self._sink.broken(error)
+
+        thread = threading.Thread(target=run, daemon=True)
+        thread.start()
+        return thread
+
+    def _decode_on_cpu(self) -> None:
+        with contextlib.closing(Decoder(self._runtime.classifier.preprocessing)) as decoder:
+            while tasks := self._for_cpu.take(1):
+                for task in self._still_wanted(tasks):
+                    try:
+                        with self._budget.reserve(BYTES_PER_PIXEL * task.header.pixels):
+                            started = time.monotonic()
+                            pixels = decoder.decode(task.data)
+                    except RefusalError as refusal:
+                        self._sink.refused(task, refusal)
+                    else:
+                        self._pass_on([task], [pixels], started)
+
+    def _decode_on_device(self, decoder: BatchDecoder) -> None:
+        def decode(tasks: list[Task]) -> None:
+            started = time.monotonic()
+            self._pass_on(tasks, self._watched(lambda: decoder.decode(tasks)), started)
+
+        while tasks := self._for_device.take(self._runtime.batch_size):
+            # One file that the device rejects fails the whole call. The CPU decoder has the last word on it.
+            _in_halves(decode, self._still_wanted(tasks), ValueError, lambda task: self._for_cpu.put([task]))
+
+    def _pass_on(self, tasks: list[Task], images: list[torch.Tensor], started: float) -> None:
+        seconds = time.monotonic() - started
+        for task, pixels in zip(tasks, images, strict=True):
+            task.data, task.pixels, task.decode_seconds = b"", pixels, seconds
+        self._decoded.put(tasks)
+
+    def _infer(self) -> None:
+        def run(tasks: list[Task]) -> None:
+            started = time.monotonic()
+            outputs = self._watched(lambda: self._runtime.run([task.decoded for task in tasks]))
+            self._sink.finished(tasks, outputs, started)
+
+        def give_up(task: Task) -> None:
+            self._sink.refused(task, RefusalError(Code.OVERLOADED, "The device is out of memory."))
+
+        while tasks := self._decoded.take(self._runtime.batch_size):
+            tasks.sort(key=lambda task: task.decoded.is_cpu)  # so that what is on the CPU goes up in one copy
+            _in_halves(run, self._still_wanted(tasks), torch.OutOfMemoryError, give_up)
+
+    def _watched(self, step: Callable[[], T]) -> T:
+        self._busy_since[threading.get_ident()] = time.monotonic()
+        try:
+            return step()
+        finally:
+            del self._busy_since[threading.get_ident()]
+
+    def _still_wanted(self, tasks: list[Task]) -> list[Task]:
+        now, wanted = time.monotonic(), []
+        for task in tasks:
+            if task.deadline > now:
+                wanted.append(task)
+            else:
+                self._sink.refused(task, RefusalError(Code.DEADLINE_EXCEEDED, "The deadline passed in the queue."))
+        return wanted
+
+
+def _in_halves(
+    work: Callable[[list[Task]], None], tasks: list[Task], failure: type[Exception], give_up: Callable[[Task], None]
+) -> None:
+    """Does the work, halving any batch that fails until the task at fault is alone."""
+    batches = [tasks] if tasks else []
+    while batches:
+        batch = batches.pop()
+        try:
+            work(batch)
+        except failure:
+            if len(batch) == 1:
+                give_up(batch[0])
+            else:
+                batches += batch[len(batch) // 2 :], batch[: len(batch) // 2]

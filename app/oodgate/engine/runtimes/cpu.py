@@ -1,0 +1,56 @@
+"""The backbone compiled by OpenVINO, one image to a core."""
+
+import queue
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from oodgate.bundle.manifest import Precision
+from oodgate.engine.runtimes.base import Outputs, Runtime
+from oodgate.engine.runtimes.export import core
+from oodgate.model.classifier import Classifier
+from oodgate.processes import usable_cores
+from oodgate_detectors.detector import Detector
+
+_TOLERANCES = {"fp32": 1e-3, "int8": 0.6}
+
+
+class OpenVinoRuntime(Runtime):
+    name = "openvino"
+    lanes = 2  # one batch is queued behind the other, so that no core waits for the last image of a batch
+
+    def __init__(
+        self, classifier: Classifier, detector: Detector, batch_size: int, model: Any, precision: Precision
+    ) -> None:
+        super().__init__(classifier, detector, torch.device("cpu"), batch_size)
+        self.precision = precision
+        cores = usable_cores()
+        settings = {
+            "INFERENCE_PRECISION_HINT": "f32",  # left alone it is bf16 on some processors, and scores would move
+            "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
+            "INFERENCE_NUM_THREADS": cores,
+            "ENABLE_HYPER_THREADING": True,
+            "ENABLE_CPU_PINNING": False,  # replicas that share a machine would all pin to the same cores
+        }
+        side_by_side = core.compile_model(model, "CPU", settings | {"NUM_STREAMS": cores})
+        self._on_all_cores = core.compile_model(model, "CPU", settings | {"NUM_STREAMS": 1}).create_infer_request()
+        self._idle_lanes: queue.LifoQueue[list[Any]] = queue.LifoQueue()
+        for _ in range(self.lanes):
+            self._idle_lanes.put([side_by_side.create_infer_request() for _ in range(batch_size)])
+        self.check_against_torch(_TOLERANCES[precision])
+
+    def run(self, images: list[Tensor]) -> Outputs:
+        lane = self._idle_lanes.get()
+        try:
+            # Two callers cannot both be alone, since each has taken its lane before it looks.
+            alone = len(images) == 1 and self._idle_lanes.qsize() == self.lanes - 1
+            requests = [self._on_all_cores] if alone else lane[: len(images)]
+            for request, image in zip(requests, images, strict=True):
+                request.start_async(image[None].numpy())
+            for request in requests:
+                request.wait()
+            rows = ([torch.from_numpy(output.data) for output in request.output_tensors] for request in requests)
+            return self.read_out(*map(torch.cat, zip(*rows, strict=True)))
+        finally:
+            self._idle_lanes.put(lane)

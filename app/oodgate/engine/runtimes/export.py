@@ -1,0 +1,77 @@
+"""A classifier's backbone as an OpenVINO model: exported, cached or quantised."""
+
+import contextlib
+import hashlib
+import logging
+import os
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+
+from oodgate.errors import ModelError
+from oodgate.imaging.decode import Pixels
+from oodgate.model import backbone
+from oodgate.model.classifier import Classifier
+from oodgate.model.samples import sample_pixels
+
+# OpenVINO and NNCF report usage as soon as they are imported. Where this import fails, both use a stub instead.
+sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+import openvino  # noqa: E402
+
+T = TypeVar("T")
+
+core = openvino.Core()
+core.set_property({"ENABLE_MMAP": False})  # a file replaced under a mapping would crash the engine
+
+
+def export(classifier: Classifier) -> Any:
+    example = sample_pixels(classifier.preprocessing, 1)
+    with warnings.catch_warnings(action="ignore"):  # the tracer warns of every shape that it fixes
+        traced = torch.jit.trace(classifier.backbone, example, check_trace=False)
+        return openvino.convert_model(traced, example_input=example, input=[(list(example.shape), openvino.Type.u8)])
+
+
+def with_cached_export(classifier: Classifier, build: Callable[[Any], T]) -> T:
+    """`build` checks the model and raises if it is wrong, so a damaged cache costs only a new export."""
+    path = _cache_path(classifier)
+    with contextlib.suppress(RuntimeError, ModelError):
+        return build(core.read_model(path))
+    model = export(classifier)
+    built = build(model)
+    with contextlib.suppress(OSError, RuntimeError):  # a read-only home only makes the next start slower
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            save(model, Path(scratch, path.name))
+            for file in Path(scratch).iterdir():
+                file.replace(path.with_name(file.name))
+    return built
+
+
+def quantise(classifier: Classifier, images: list[Pixels]) -> Any:
+    import nncf
+
+    nncf.set_log_level(logging.ERROR)
+    samples = nncf.Dataset([image[None] for image in images])
+    with contextlib.redirect_stdout(sys.stderr):
+        return nncf.quantize(export(classifier), samples, subset_size=len(images))
+
+
+def save(model: Any, path: Path) -> None:
+    openvino.save_model(model, path, compress_to_fp16=False)
+
+
+def _cache_path(classifier: Classifier) -> Path:
+    recipe = (
+        classifier.record,
+        classifier.preprocessing,
+        Path(backbone.__file__).read_bytes(),
+        [version(package) for package in ("openvino", "timm", "torch")],
+    )
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111 - never raises
+    return cache / "oodgate" / f"{hashlib.sha256(repr(recipe).encode()).hexdigest()[:32]}.xml"

@@ -1,0 +1,68 @@
+"""One image on its way through the pipeline, and the queues that it waits in."""
+
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+
+from oodgate.imaging.header import Header
+
+
+@dataclass(slots=True, eq=False)
+class Task:
+    ticket: Any  # the submitter's own, to tell whose result this is
+    data: bytes
+    header: Header
+    deadline: float = math.inf
+    pixels: Tensor | None = None  # uint8, height x width x 3, on the CPU or the model's device
+    submitted: float = field(default_factory=time.monotonic)
+    decode_seconds: float = 0
+
+    @property
+    def decoded(self) -> Tensor:
+        assert self.pixels is not None
+        return self.pixels
+
+    def cancel(self) -> None:
+        self.deadline, self.data = -math.inf, b""
+
+
+class TaskQueue:
+    def __init__(self, capacity: float = math.inf) -> None:
+        self._tasks: deque[Task] = deque()
+        self._capacity, self._closed = capacity, False
+        lock = threading.Lock()
+        self._filled, self._drained = threading.Condition(lock), threading.Condition(lock)
+
+    def __len__(self) -> int:
+        return len(self._tasks)
+
+    def put(self, tasks: Iterable[Task]) -> None:
+        """Adds them together, so that a batch is not taken half made."""
+        with self._drained:
+            self._drained.wait_for(lambda: len(self._tasks) < self._capacity or self._closed)
+            self._tasks.extend(tasks)
+            self._filled.notify()
+
+    def take(self, most: int) -> list[Task]:
+        """Waits for one task, and never for a second. Empty once closed."""
+        with self._filled:
+            self._filled.wait_for(lambda: self._tasks or self._closed)
+            if self._closed:
+                return []
+            taken = [self._tasks.popleft() for _ in range(min(most, len(self._tasks)))]
+            if self._tasks:
+                self._filled.notify()
+            self._drained.notify_all()
+            return taken
+
+    def close(self) -> None:
+        with self._filled:
+            self._closed = True
+            self._filled.notify_all()
+            self._drained.notify_all()

@@ -1,0 +1,40 @@
+"""What is counted. The supervisor points PROMETHEUS_MULTIPROC_DIR at a folder where all processes keep their share."""
+
+from prometheus_client import Counter, Gauge, Histogram
+
+from oodgate.errors import Code
+
+PREDICTIONS = Counter("oodgate_predictions", "Verdicts, at the bundle's own threshold.", ["decision"])
+REJECTIONS_BY_CLASS = Counter("oodgate_rejections_by_class", "Rejections by predicted class.", ["class_index", "label"])
+ERRORS = Counter("oodgate_errors", "Requests, and images within batches, that got no verdict.", ["code"])
+SHED = Counter("oodgate_shed", "Requests turned away for overload.", ["reason"])
+CAPTURES = Counter("oodgate_captures", "Rejected images chosen for the capture folder.", ["result"])
+for _code in Code:
+    ERRORS.labels(_code)  # a series that starts at zero shows its first event as an increase
+for _reason in "wait", "bytes":
+    SHED.labels(_reason)
+
+P_VALUE = Histogram(
+    "oodgate_p_value",
+    "P-values, which are uniform on in-distribution traffic.",
+    buckets=(0.01, 0.025, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1),
+)
+RELATIVE_SCORE = Histogram(
+    "oodgate_relative_score",
+    "OOD scores, on a scale where the calibration median is 0 and the threshold is 1.",
+    buckets=(-1, -0.5, -0.25, 0, 0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 3, 5),
+)
+STAGE_SECONDS = Histogram(
+    "oodgate_stage_seconds",
+    "Latency: upload and total for each request; decode, queue and model for the slowest image of each batch.",
+    ["stage"],
+    buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10),
+)
+BATCH_SIZE = Histogram("oodgate_batch_size", "Images in each model call.", buckets=(1, 2, 4, 8, 16, 32, 64, 128))
+
+QUEUE_DEPTH = Gauge("oodgate_queue_depth", "Images admitted and not yet answered.", multiprocess_mode="livesum")
+QUEUE_PRESSURE = Gauge(
+    "oodgate_queue_pressure",
+    "The queue's fullness, by wait or by bytes. Shedding starts at 1.",
+    multiprocess_mode="livemax",
+)

@@ -1,0 +1,111 @@
+"""A timm network as a function from pixels to the tensors that detectors need."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from oodgate.errors import ModelError
+from oodgate.imaging.preprocessing import Preprocessing
+from oodgate.model.samples import relative_error, sample_pixels
+from oodgate_detectors.features import Head
+
+_LUMA = 0.299, 0.587, 0.114
+
+
+class Backbone(nn.Module):
+    """Takes z at the input of the last linear layer, or layers, whatever the kind of head before them.
+
+    Hooks hand over their tensors through the instance, so only one thread may be inside it at a time.
+    """
+
+    mean: Tensor
+    std: Tensor
+    luma: Tensor
+
+    def __init__(self, name: str, network: Any, preprocessing: Preprocessing) -> None:
+        super().__init__()
+        self.network = network.eval().requires_grad_(False)
+        self.register_buffer("mean", 255 * torch.tensor(preprocessing.mean).view(1, -1, 1, 1))
+        self.register_buffer("std", 255 * torch.tensor(preprocessing.std).view(1, -1, 1, 1))
+        self.register_buffer("luma", torch.tensor(_LUMA).view(1, 3, 1, 1))
+        self.dtype = torch.float32
+        self._head_inputs: list[Tensor] = []
+        self._stage_statistics: list[Tensor] = []
+
+        inputs = self.normalise(sample_pixels(preprocessing, 2))
+        stage, self._stage_channels = _earlier_stage(network)
+        if stage is not None:
+            stage.register_forward_hook(self._keep_stage)
+        layers, self.head = _find_head(name, network, inputs)
+        for layer in layers:
+            layer.register_forward_pre_hook(self._keep_head_input)
+        self.eval()
+
+    def normalise(self, pixels: Tensor) -> Tensor:
+        inputs = pixels.permute(0, 3, 1, 2).float()
+        if self.mean.shape[1] == 1:
+            inputs = (inputs * self.luma).sum(1, keepdim=True)
+        return ((inputs - self.mean) / self.std).to(self.dtype)
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """uint8 NHWC pixels to z, the earlier stage's statistics and the last spatial map."""
+        self._stage_statistics = []
+        maps = self.network.forward_features(self.normalise(pixels))
+        pooled = self.pool(maps)
+        stage = self._stage_statistics[-1] if self._stage_statistics else pooled[:, :0]
+        return pooled, stage, maps if isinstance(maps, Tensor) else pooled
+
+    def logits(self, inputs: Tensor) -> Tensor:
+        return self.head(self.pool(self.network.forward_features(inputs)))
+
+    def pool(self, maps: Any) -> Tensor:
+        self._head_inputs = []
+        self.network.forward_head(maps)
+        return torch.cat(self._head_inputs, 1).float()
+
+    def _keep_head_input(self, _layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        self._head_inputs.append(inputs[0].flatten(1))
+
+    def _keep_stage(self, _stage: nn.Module, _inputs: object, output: object) -> None:
+        if not isinstance(output, Tensor) or output.ndim < 3:
+            return
+        channels_last = output.ndim == 3 or getattr(self.network, "output_fmt", "") == "NHWC"
+        if output.shape[-1 if channels_last else 1] != self._stage_channels:
+            channels_last = not channels_last
+        places = tuple(range(1, output.ndim - 1) if channels_last else range(2, output.ndim))
+        values = output.float()
+        mean = values.mean(places, keepdim=True)
+        deviation = (values - mean).square().mean(places).sqrt()
+        self._stage_statistics = [torch.cat([mean.flatten(1), deviation], 1)]
+
+
+def _earlier_stage(network: Any) -> tuple[nn.Module | None, int]:
+    """The stage three quarters of the way down timm's list: the last but one, in most convolutional networks."""
+    stages = list(getattr(network, "feature_info", ()))
+    if len(stages) < 2:
+        return None, 0
+    stage = stages[min(len(stages) - 2, 3 * len(stages) // 4)]
+    return dict(network.named_modules()).get(stage["module"]), stage["num_chs"]
+
+
+def _find_head(name: str, network: Any, inputs: Tensor) -> tuple[list[nn.Module], Head]:
+    """The last one, two or three linear layers whose mean is the model's own logits, joined as one."""
+    calls: list[tuple[Any, Tensor]] = []
+    logits = network(inputs)
+    hooks = [
+        layer.register_forward_pre_hook(lambda layer, given: calls.append((layer, given[0].flatten(1))))
+        for layer in network.modules()
+        if isinstance(layer, nn.Linear | nn.Conv2d) and len(layer.weight) == network.num_classes
+    ]
+    network.forward_head(network.forward_features(inputs))
+    for hook in hooks:
+        hook.remove()
+    for count in range(1, min(3, len(calls)) + 1):
+        layers, given = zip(*calls[-count:], strict=True)
+        weight = torch.cat([layer.weight.flatten(1) for layer in layers], 1) / count
+        biases = (layer.bias for layer in layers if layer.bias is not None)
+        head, pooled = Head(weight, sum(biases, torch.zeros(len(weight))) / count), torch.cat(given, 1)
+        if pooled.shape[1] == weight.shape[1] and relative_error(head(pooled), logits) < 1e-4:
+            return list(layers), head
+    raise ModelError(f"{name} is not supported: its logits are not a linear function of one feature vector.")

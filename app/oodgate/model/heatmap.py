@@ -1,0 +1,39 @@
+"""Where in an image the features leave the in-distribution subspace."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from oodgate.model.backbone import Backbone
+from oodgate_detectors.methods.residual import Residual
+
+
+def heat_map(backbone: Backbone, subspace: Residual, spatial: Tensor, pooled: Tensor) -> Tensor | None:
+    """How nearly each cell points along the whole image's residual, from 0 to 1. None if there is no grid of cells."""
+    cells = _cells(backbone.network, spatial)
+    if cells is None:
+        return None
+    try:
+        local = backbone.pool(cells.flatten(0, 1))  # z as if the whole image were like that cell
+    except (RuntimeError, AssertionError):  # attention pooling can insist on its full grid
+        return None
+    _, residual = subspace.split(pooled[None])
+    heat = (functional.normalize(local - subspace.origin) @ residual[0]).view(cells.shape[:2])
+    return (heat - heat.min()) / (heat.max() - heat.min()).clamp(min=torch.finfo().tiny)
+
+
+def _cells(network: Any, spatial: Tensor) -> Tensor | None:
+    """Rows x columns of one-cell maps, in the layout that the network's head takes."""
+    if spatial.ndim == 3 and getattr(network, "output_fmt", "") == "NHWC":
+        return spatial[:, :, None, None, :]
+    if spatial.ndim == 3:
+        return spatial.permute(1, 2, 0)[..., None, None]
+    if spatial.ndim == 2:
+        prefix = getattr(network, "num_prefix_tokens", 0)
+        side = math.isqrt(len(spatial) - prefix)
+        if side * side == len(spatial) - prefix:
+            return spatial[prefix:].view(side, side, 1, -1).expand(-1, -1, prefix + 1, -1)
+    return None

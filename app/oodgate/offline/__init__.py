@@ -1,0 +1,1 @@
+"""The commands that work through folders of images, on the same pipeline as the server."""

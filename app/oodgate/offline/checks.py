@@ -1,0 +1,82 @@
+"""Trying a fit on images made for the purpose, before anyone relies on it."""
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from scipy.special import bdtrc
+
+from oodgate.bundle.manifest import HeatMapCheck
+from oodgate.bundle.reader import Bundle
+from oodgate.bundle.summary import probe_auroc
+from oodgate.engine.runtimes.base import Outputs
+from oodgate.engine.scoring import heat_of
+from oodgate.engine.task import Task
+from oodgate.errors import OodgateError
+from oodgate.imaging.decode import Pixels
+from oodgate.offline import probes
+from oodgate.offline.extraction import extract_pixels
+from oodgate.offline.runner import Runner
+from oodgate.wire import Failure
+from oodgate_detectors.features import Features
+from oodgate_detectors.methods.residual import Residual
+from oodgate_detectors.state import from_state
+
+PHOTOS_NEEDED = 32
+_PATCH_SHARE = 0.4  # of each side
+
+
+def probe_features(runner: Runner, photos: list[Pixels]) -> Features:
+    """As many of each kind as there are photos, in the order of `PROBES`."""
+    rng = np.random.default_rng(0)
+    images = [make(photo, rng) for make in probes.PROBES.values() for photo in photos]
+    return extract_pixels(runner, images, len(images), "Probes").store.read(torch.arange(len(images)))
+
+
+def refuse_if_useless(bundle: Bundle) -> None:
+    active = bundle.manifest.detector
+    results = {name: probe_auroc(bundle, name) for name in bundle.manifest.detectors}
+    if results[active].low > 50:
+        return
+    ranked = sorted(results.items(), key=lambda item: -item[1].value)
+    better = [f"{name} ({auroc.value:.0f})" for name, auroc in ranked if auroc.low > 50][:5]
+    raise OodgateError(
+        f"{active} is no better than chance at telling noise, blanks, text and shuffled patches from your images "
+        f"(AUROC {results[active].value:.0f}), so no bundle was written. "
+        + (f"Better detectors: {', '.join(better)}." if better else "No other is either: is the model trained?")
+    )
+
+
+def paste_patch(photo: Pixels, foreign: Pixels, rng: Generator) -> tuple[Pixels, Pixels]:
+    """The photo with part of the foreign image somewhere on it, and a mask of where."""
+    mask = np.zeros(photo.shape[:2], np.uint8)
+    height, width = (int(_PATCH_SHARE * side) for side in mask.shape)
+    top, left = rng.integers(mask.shape[0] - height + 1), rng.integers(mask.shape[1] - width + 1)
+    mask[top : top + height, left : left + width] = 1
+    return np.where(mask[..., None], foreign, photo), mask
+
+
+def heat_map_hits(runner: Runner, subspace: Residual, cases: list[tuple[Pixels, Pixels]]) -> tuple[int, float]:
+    """How often the hottest cell's middle is on the patch, and how often it is on another case's patch."""
+
+    def read(tasks: list[Task], outputs: Outputs) -> list[torch.Tensor | Failure | None]:
+        return [heat_of(runner.runtime, subspace, outputs, row) for row in range(len(tasks))]
+
+    masks, hits, strays = np.stack([mask for _, mask in cases]), 0, 0
+    for case, heat in enumerate(runner.pixels((image for image, _ in cases), len(cases), read, "Heat map check")):
+        if isinstance(heat, torch.Tensor):
+            cell = np.array(np.unravel_index(int(heat.argmax()), heat.shape))
+            y, x = ((cell + 0.5) * masks.shape[1:] / heat.shape).astype(int)
+            hits, strays = hits + int(masks[case, y, x]), strays + int(masks[:, y, x].sum() - masks[case, y, x])
+    # Patches cover the middle most often, so a map that always points there would beat their mere area.
+    return hits, max(strays / (len(cases) * (len(cases) - 1)), _PATCH_SHARE**2)
+
+
+def check_heat_map(
+    runner: Runner, subspace: object, tensors: dict[str, torch.Tensor], photos: list[Pixels]
+) -> HeatMapCheck:
+    """`subspace` is a stored state, which the result keeps only if the map is clearly better than chance."""
+    rng, makers = np.random.default_rng(0), (probes.noise, probes.text)
+    cases = [paste_patch(photo, make(photo, rng), rng) for make in makers for photo in photos]
+    hits, chance = heat_map_hits(runner, from_state(subspace, tensors.__getitem__), cases)
+    works = hits >= 2 * chance * len(cases) and bdtrc(hits - 1, len(cases), chance) < 0.001
+    return HeatMapCheck(hits, len(cases), round(chance, 3), subspace if works else None)

@@ -1,0 +1,151 @@
+"""Measuring every detector of a bundle on in-distribution and OOD images, in one pass over each."""
+
+import functools
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from oodgate.bundle.manifest import FINGERPRINTS
+from oodgate.bundle.reader import Bundle
+from oodgate.engine.runtimes.choice import load_detectors, runtime_for_bundle
+from oodgate.imaging.decode import Pixels, decode
+from oodgate.offline import corruptions
+from oodgate.offline.duplicates import Fingerprints
+from oodgate.offline.extraction import Extracted, decoded, extract, extract_pixels, spread
+from oodgate.offline.files import folder_labels, folder_of_images, read_image
+from oodgate.offline.runner import Runner, running, say
+from oodgate_detectors.detector import Detector
+from oodgate_detectors.fitset import UNLABELLED
+from oodgate_detectors.methods.odin import odin
+from oodgate_detectors.quality import Estimate, Scores, auroc_estimate, fpr95_estimate, share
+
+_CORRUPTED_IMAGES = 300
+
+
+@dataclass(frozen=True)
+class ScoredSet:
+    names: list[str]
+    picture: Callable[[int], Pixels]
+    predicted: np.ndarray
+    scores: dict[str, Scores]  # by detector, in float64
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    bundle: Bundle
+    inliers: ScoredSet
+    labels: np.ndarray
+    outliers: dict[str, ScoredSet]
+    repeats: int  # in-distribution images that are fit images, or copies of each other
+
+    @functools.cached_property
+    def thresholds(self) -> dict[str, float]:
+        bundle, rate = self.bundle, self.bundle.manifest.promise.false_alarm_rate
+        return {name: bundle.calibration(name).threshold(rate).gamma for name in bundle.manifest.detectors}
+
+    @functools.cached_property
+    def figures(self) -> dict[str, Any]:
+        """In percent, with 95% intervals."""
+        manifest = self.bundle.manifest
+        labelled, right = self.labels != UNLABELLED, self.labels == self.inliers.predicted
+        at_threshold = {}
+        for name, gamma in self.thresholds.items():
+            rejected = self.inliers.scores[name] >= gamma
+            at_threshold[name] = {
+                "threshold": gamma,
+                **_rate("false_alarms", rejected),
+                **_rate("accuracy_on_accepted", right[labelled & ~rejected]),
+            }
+        return {
+            "bundle": manifest.id,
+            "detector": manifest.detector,
+            "promised_false_alarms": 100 * manifest.promise.false_alarm_rate,
+            "images": {"id": len(self.labels), "ood": {name: len(s.names) for name, s in self.outliers.items()}},
+            **_rate("accuracy", right[labelled]),
+            "detectors": {
+                name: {ood: self._against(name, ood) for ood in self.outliers} for name in self.inliers.scores
+            },
+            "at_threshold": at_threshold,
+        }
+
+    def ranking(self) -> list[dict[str, Any]]:
+        """Each detector's means over the OOD sets, best first."""
+        rows = []
+        for name, sets in self.figures["detectors"].items():
+            keys = [key for key in ("auroc", "fpr95", "caught") if key in next(iter(sets.values()))]
+            means = {key: float(np.mean([figures[key] for figures in sets.values()])) for key in keys}
+            rows.append({"name": name, **means, **self.figures["at_threshold"].get(name, {})})
+        return sorted(rows, key=lambda row: (row["fpr95"], -row["auroc"]))
+
+    def _against(self, detector: str, ood: str) -> dict[str, Any]:
+        inliers, outliers = self.inliers.scores[detector], self.outliers[ood].scores[detector]
+        figures = _fields("auroc", auroc_estimate(inliers, outliers)) | _fields(
+            "fpr95", fpr95_estimate(inliers, outliers)
+        )
+        return figures | (_rate("caught", outliers >= self.thresholds[detector]) if detector in self.thresholds else {})
+
+
+def evaluate(
+    bundle: Bundle, id_folder: Path, ood_folders: dict[str, Path], with_corruptions: bool, with_odin: bool, device: str
+) -> Evaluation:
+    manifest, detectors = bundle.manifest, load_detectors(bundle)
+    id_files, ood_files = folder_of_images(id_folder), {name: folder_of_images(f) for name, f in ood_folders.items()}
+    with running(runtime_for_bundle(bundle, device)) as runner:
+
+        def scored(extracted: Extracted, names: list[str], picture: Callable[[int], Pixels]) -> ScoredSet:
+            scores, predicted = _scores(detectors, extracted)
+            if with_odin:
+                scores["odin"] = _odin_scores(runner, map(picture, range(len(names))), len(names))
+            return ScoredSet(names, picture, predicted, scores)
+
+        def scored_files(extracted: Extracted) -> ScoredSet:
+            paths = extracted.paths
+            return scored(
+                extracted, [p.name for p in paths], lambda i: decode(read_image(paths[i]), manifest.preprocessing)
+            )
+
+        inliers = extract(runner, id_files, "In-distribution")
+        outliers = {name: scored_files(extract(runner, files, name)) for name, files in ood_files.items()}
+        if with_corruptions:
+            paths = spread(inliers.paths, _CORRUPTED_IMAGES)
+            clean = decoded(runner, paths, "Images to corrupt")
+            for family, strength in itertools.product(corruptions.FAMILIES, corruptions.STRENGTHS):
+                name = f"{family}-{strength}"
+                picture = functools.partial(corruptions.corrupt, clean, family=family, strength=strength)
+                extracted = extract_pixels(runner, map(picture, range(len(clean))), len(clean), name)
+                outliers[name] = scored(extracted, [path.name for path in paths], picture)
+        labels = np.array(folder_labels(id_folder, inliers.paths, manifest.labels, manifest.label_ids))
+        repeats = len(inliers) - len(Fingerprints.load(bundle.path / FINGERPRINTS).novel(inliers.sketches))
+        if repeats:
+            say(f"{repeats} in-distribution images repeat a fit image or each other, which flatters the figures.")
+        return Evaluation(bundle, scored_files(inliers), labels, outliers, repeats)
+
+
+def _scores(detectors: dict[str, Detector], extracted: Extracted) -> tuple[dict[str, Scores], np.ndarray]:
+    scores, predicted = defaultdict(list), []
+    for features in extracted.chunks():
+        predicted.append(features.logits.argmax(1))
+        for name, detector in detectors.items():
+            scores[name].append(detector.score(features))
+    return {name: torch.cat(parts).double().numpy() for name, parts in scores.items()}, torch.cat(predicted).numpy()
+
+
+def _odin_scores(runner: Runner, images: Iterable[Pixels], count: int) -> Scores:
+    backbone = runner.runtime.classifier.backbone
+    inputs = (backbone.normalise(torch.tensor(image)[None]) for image in tqdm(images, "ODIN", count, unit="image"))
+    return np.array([odin(backbone.logits, image).item() for image in inputs])
+
+
+def _fields(name: str, estimate: Estimate) -> dict[str, Any]:
+    return {name: round(estimate.value, 2), f"{name}_ci": [round(estimate.low, 2), round(estimate.high, 2)]}
+
+
+def _rate(name: str, outcomes: np.ndarray) -> dict[str, Any]:
+    return _fields(name, share(int(outcomes.sum()), len(outcomes))) if len(outcomes) else {}

@@ -1,0 +1,88 @@
+"""Folders of images to features on disk."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from oodgate.engine.runtimes.base import Outputs
+from oodgate.engine.scoring import NOT_FINITE
+from oodgate.engine.task import Task
+from oodgate.errors import OodgateError
+from oodgate.imaging.decode import Pixels
+from oodgate.offline.duplicates import SKETCH_WIDTH, sketch
+from oodgate.offline.runner import Read, Runner
+from oodgate.wire import Failure
+from oodgate_detectors.features import Features
+from oodgate_detectors.store import FeatureStore
+
+
+class Row(NamedTuple):
+    pooled: Tensor
+    stage: Tensor
+    sketch: Tensor
+
+
+@dataclass(frozen=True)
+class Extracted:
+    """A row for each image that could be read."""
+
+    paths: list[Path]
+    store: FeatureStore
+    sketches: Tensor
+
+    def __len__(self) -> int:
+        return len(self.store)
+
+    def chunks(self, rows: Tensor | None = None) -> Iterable[Features]:
+        return self.store.chunks(torch.arange(len(self)) if rows is None else rows)
+
+
+def extract(runner: Runner, paths: list[Path], title: str) -> Extracted:
+    extracted = _collect(runner, runner.files(paths, _read_rows(runner), title), len(paths))
+    if not extracted:
+        raise OodgateError(f"None of the {len(paths)} files for '{title}' is a readable image.")
+    return extracted
+
+
+def extract_pixels(runner: Runner, images: Iterable[Pixels], count: int, title: str) -> Extracted:
+    rows = runner.pixels(images, count, _read_rows(runner), title)
+    if len(extracted := _collect(runner, ((Path(), row) for row in rows), count)) < count:
+        raise OodgateError(f"The model gave no finite output for some of the made-up images for '{title}'.")
+    return extracted
+
+
+def decoded(runner: Runner, paths: list[Path], title: str) -> list[Pixels]:
+    """The images as the model sees them."""
+    results = runner.files(paths, lambda tasks, _: [task.decoded.cpu().numpy() for task in tasks], title)
+    return [pixels for _, pixels in results if not isinstance(pixels, Failure)]
+
+
+def spread(paths: list[Path], most: int) -> list[Path]:
+    """At most so many, from all over the list, and so from all its folders."""
+    count = min(most, len(paths))
+    return [paths[index * len(paths) // count] for index in range(count)]
+
+
+def _read_rows(runner: Runner) -> Read[Row]:
+    def read(tasks: list[Task], outputs: Outputs) -> list[Row | Failure]:
+        sketches = sketch(runner.runtime.stacked([task.decoded for task in tasks]), outputs.pooled)
+        finite = (outputs.pooled.sum(1) + outputs.stage.sum(1)).isfinite().tolist()
+        rows = map(Row, outputs.pooled.cpu(), outputs.stage.cpu(), sketches.cpu())
+        return [row if is_finite else NOT_FINITE for row, is_finite in zip(rows, finite, strict=True)]
+
+    return read
+
+
+def _collect(runner: Runner, results: Iterable[tuple[Path, Row | Failure]], most: int) -> Extracted:
+    head = runner.runtime.classifier.backbone.head
+    paths, store, sketches = list[Path](), FeatureStore(head), torch.empty(most, SKETCH_WIDTH)
+    for path, row in results:
+        if isinstance(row, Row):
+            sketches[len(paths)] = row.sketch
+            paths.append(path)
+            store.append(Features(row.pooled[None], row.stage[None], head))
+    return Extracted(paths, store, sketches[: len(paths)])

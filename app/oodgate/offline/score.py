@@ -1,0 +1,58 @@
+"""Verdicts for files, as JSON lines or as a spreadsheet."""
+
+import csv
+import json
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from oodgate.bundle.reader import Bundle
+from oodgate.engine.runtimes.choice import runtime_for_bundle
+from oodgate.engine.scoring import outcomes
+from oodgate.errors import OodgateError
+from oodgate.judge import Judge
+from oodgate.offline.files import image_files
+from oodgate.offline.runner import running
+from oodgate.replies import Prediction
+
+_COLUMNS = ["number", "path", *(name for name in Prediction.model_fields if name != "top"), "error", "message"]
+_NOT_READ_AS_TEXT = re.compile(r"\s*[=+\-@]|[\t\r\n]|[\d\s.,:/%eE+-]*\d[\d\s.,:/%eE+-]*$")
+
+
+def verdicts(
+    bundle: Bundle, paths: Iterable[Path], device: str, top: int, false_alarm_rate: float | None
+) -> Iterator[dict[str, Any]]:
+    judge = Judge(bundle)
+    threshold = judge.threshold_for(false_alarm_rate)
+    if not (files := [file for path in paths for file in image_files(path)]):
+        raise OodgateError("There are no images at the paths given.")
+    with running(runtime_for_bundle(bundle, device)) as runner:
+        for path, outcome in runner.files(files, lambda tasks, out: outcomes(out, [top] * len(tasks)), "Scoring"):
+            yield {"path": str(path), **judge.reply(outcome, threshold).model_dump(mode="json")}
+    if runner.skipped == len(files):
+        raise OodgateError("None of the files is a readable image.")
+
+
+def print_json_lines(rows: Iterable[dict[str, Any]]) -> None:
+    for row in rows:
+        print(json.dumps(row))
+
+
+def print_csv(rows: Iterable[dict[str, Any]]) -> None:
+    # Without the byte-order mark Excel misreads accents.
+    with open(
+        sys.stdout.fileno(), "w", encoding="utf-8-sig", errors="backslashreplace", newline="", closefd=False
+    ) as out:
+        sheet = csv.DictWriter(out, _COLUMNS, extrasaction="ignore")
+        sheet.writeheader()
+        for number, row in enumerate(rows, 1):
+            if problem := row.get("error"):
+                row |= {"error": problem["code"], "message": problem["message"]}
+            sheet.writerow({"number": number} | {column: _as_text(value) for column, value in row.items()})
+
+
+def _as_text(value: object) -> object:
+    """An apostrophe stops a spreadsheet from running a cell as a formula, or turning it into a number or a date."""
+    return f"'{value}" if isinstance(value, str) and _NOT_READ_AS_TEXT.match(value) else value

@@ -1,0 +1,61 @@
+"""The JSON that callers get, over HTTP and from `oodgate score`."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from oodgate.errors import Code
+
+DEFAULT_TOP = 5
+
+
+class ClassProbability(BaseModel):
+    class_index: int
+    label: str
+    probability: float
+
+
+class Prediction(BaseModel):
+    class_index: int
+    label: str
+    confidence: float = Field(description="The classifier's probability for the class.")
+    top: list[ClassProbability]
+    ood_score: float = Field(description="Higher is more out-of-distribution.")
+    threshold: float
+    p_value: float = Field(description="The share of in-distribution images that score at least this high.")
+    false_alarm_rate: float = Field(description="The most in-distribution traffic that the threshold rejects.")
+    decision: Literal["accept", "reject"] = Field(description="reject exactly when ood_score >= threshold.")
+    detector: str
+    bundle: str
+
+
+class Part(BaseModel):
+    value: float
+    percentile: float = Field(description="The percentage of calibration images with a lower value.")
+
+
+class HeatMap(BaseModel):
+    values: list[list[float]] = Field(description="Rows from the top. 0 is the image's least strange cell, 1 its most.")
+    box: list[float] = Field(description="The grid's left, top, right and bottom, as shares of the upright image.")
+
+
+class Explanation(Prediction):
+    parts: dict[str, Part]
+    heat_map: HeatMap | None = Field(default=None, description="Absent where the bundle's map failed its check.")
+
+
+class Problem(BaseModel):
+    code: Code
+    message: str
+
+
+class ErrorReply(BaseModel):
+    error: Problem
+
+    @classmethod
+    def of(cls, code: Code, message: str) -> "ErrorReply":
+        return cls(error=Problem(code=code, message=message))
+
+
+class BatchReply(BaseModel):
+    results: list[Prediction | ErrorReply]
