@@ -1,0 +1,3 @@
+from oodgate.cli import main
+
+main(prog_name="oodgate")

@@ -1,0 +1,165 @@
+"""The Open Inference Protocol (KServe v2) over REST, with its binary tensor extension."""
+
+import struct
+from importlib.metadata import version
+from typing import Any
+
+import msgspec
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from msgspec import Struct
+
+from oodgate.api.forms import Upload, from_json, within_limit
+from oodgate.api.front import Front
+from oodgate.errors import Code, RefusalError
+from oodgate.replies import ErrorReply, Prediction
+
+MODEL, MODEL_VERSION, INPUT = "oodgate", "1", "image"
+JSON_LENGTH = "Inference-Header-Content-Length"
+OUTPUTS = {
+    name: "INT64" if field.annotation is int else "FP64" if field.annotation is float else "BYTES"
+    for name, field in Prediction.model_fields.items()
+    if name != "top"
+}
+
+
+class _Parameters(Struct, frozen=True):
+    binary_data_size: int | None = None
+    binary_data: bool | None = None
+    binary_data_output: bool = False
+
+
+class _Input(Struct):
+    name: str
+    datatype: str
+    shape: list[int]
+    data: list[str | list[str]] = []
+    parameters: _Parameters = _Parameters()
+
+
+class _Output(Struct):
+    name: str
+    parameters: _Parameters = _Parameters()
+
+
+class _Inference(Struct):
+    inputs: list[_Input]
+    outputs: list[_Output] = []
+    id: str | None = None
+    parameters: _Parameters = _Parameters()
+
+
+def add_routes(app: FastAPI, front: Front) -> None:
+    server, model = APIRouter(prefix="/v2"), APIRouter(dependencies=[Depends(_check_model)])
+
+    @server.get("")
+    async def server_metadata() -> dict[str, Any]:
+        return {"name": "oodgate", "version": version("oodgate"), "extensions": ["binary_tensor_data"]}
+
+    @server.get("/health/live")
+    async def live() -> dict[str, bool]:
+        return {"live": True}
+
+    @server.get("/health/ready")
+    @model.get("/ready")
+    async def ready() -> dict[str, Any]:
+        front.check_ready()
+        return {"name": MODEL, "ready": True}
+
+    @model.get("")
+    async def model_metadata() -> dict[str, Any]:
+        return {
+            "name": MODEL,
+            "versions": [MODEL_VERSION],
+            "platform": "oodgate",
+            "inputs": [{"name": INPUT, "datatype": "BYTES", "shape": [-1]}],
+            "outputs": [{"name": name, "datatype": datatype, "shape": [-1]} for name, datatype in OUTPUTS.items()],
+        }
+
+    @model.post("/infer")
+    async def infer(request: Request) -> Response:
+        inference = _Inference([])
+
+        def unpack(body: bytes, _content_type: str, max_images: int) -> list[Upload]:
+            nonlocal inference
+            inference, images = _parse(body, request.headers.get(JSON_LENGTH), max_images)
+            return images
+
+        verdicts = []
+        for index, reply in enumerate(await front.answer(request, unpack)):
+            if isinstance(reply, ErrorReply):  # a tensor has no place for one element's error
+                raise RefusalError(reply.error.code, f"Image {index}: {reply.error.message}")
+            verdicts.append(reply)
+        return _respond(inference, verdicts)
+
+    for prefix in "/models/{name}", "/models/{name}/versions/{version}":
+        server.include_router(model, prefix=prefix)
+    app.include_router(server, include_in_schema=False)  # the protocol has a specification of its own
+
+
+async def _check_model(request: Request) -> None:
+    if (request.path_params["name"], request.path_params.get("version", MODEL_VERSION)) != (MODEL, MODEL_VERSION):
+        raise RefusalError(Code.NOT_FOUND, f"The only model is '{MODEL}', version {MODEL_VERSION}.")
+
+
+def _parse(body: bytes, json_length: str | None, max_images: int) -> tuple[_Inference, list[Upload]]:
+    if json_length is not None and not (json_length.isdecimal() and len(json_length) < 12):
+        raise _bad(f"{JSON_LENGTH} must be a number of bytes.")
+    split = len(body) if json_length is None else int(json_length)
+    inference = from_json(body[:split], _Inference, max_images)
+    if [(tensor.name, tensor.datatype) for tensor in inference.inputs] != [(INPUT, "BYTES")]:
+        raise _bad(f"Send one input, named '{INPUT}', of datatype BYTES.")
+    if unknown := [output.name for output in inference.outputs if output.name not in OUTPUTS]:
+        raise _bad(f"There is no output {unknown[0][:80]!r}. Choose from: {', '.join(OUTPUTS)}.")
+
+    (tensor,) = inference.inputs
+    images: list[Upload]
+    if tensor.parameters.binary_data_size is None:
+        images = [text for row in tensor.data for text in ([row] if isinstance(row, str) else row)]
+    elif tensor.parameters.binary_data_size == len(body) - split:
+        images = _split_elements(body, split, max_images + 1)
+    else:
+        raise _bad("binary_data_size is not the number of bytes that follow the JSON.")
+    within_limit(images, max_images)
+    if tensor.shape not in ([len(images)], [len(images), 1], [1, len(images)]):
+        raise _bad(f"The shape does not describe the {len(images)} images that were sent.")
+    return inference, images
+
+
+def _split_elements(body: bytes, position: int, most: int) -> list[Upload]:
+    """Each element of a BYTES tensor follows its length, in four little-endian bytes."""
+    elements: list[Upload] = []
+    while position < len(body) and len(elements) < most:
+        start = position + 4
+        position = start + int.from_bytes(body[position:start], "little")
+        if position > len(body):
+            raise _bad("An element of the binary tensor is cut short.")
+        elements.append(body[start:position])
+    return elements
+
+
+def _respond(inference: _Inference, verdicts: list[Prediction]) -> Response:
+    outputs, blobs = [], []
+    for wanted in inference.outputs or map(_Output, OUTPUTS):
+        values, datatype = [getattr(verdict, wanted.name) for verdict in verdicts], OUTPUTS[wanted.name]
+        output = {"name": wanted.name, "datatype": datatype, "shape": [len(values)]}
+        binary = wanted.parameters.binary_data
+        if inference.parameters.binary_data_output if binary is None else binary:
+            blobs.append(_pack(values, datatype))
+            outputs.append(output | {"parameters": {"binary_data_size": len(blobs[-1])}})
+        else:
+            outputs.append(output | {"data": values})
+    echo = {} if inference.id is None else {"id": inference.id}
+    header = msgspec.json.encode({"model_name": MODEL, "model_version": MODEL_VERSION, **echo, "outputs": outputs})
+    if not blobs:
+        return Response(header, media_type="application/json")
+    return Response(b"".join([header, *blobs]), 200, {JSON_LENGTH: str(len(header))}, "application/octet-stream")
+
+
+def _pack(values: list[Any], datatype: str) -> bytes:
+    if datatype == "BYTES":
+        return b"".join(struct.pack("<I", len(text)) + text for text in map(str.encode, values))
+    return struct.pack(f"<{len(values)}{'q' if datatype == 'INT64' else 'd'}", *values)
+
+
+def _bad(message: str) -> RefusalError:
+    return RefusalError(Code.BAD_REQUEST, message)

@@ -1,0 +1,78 @@
+"""What happens around every route: request ids, API keys, error replies and the access log."""
+
+import hashlib
+import hmac
+import math
+import os
+import re
+import time
+
+from starlette.responses import JSONResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from oodgate import metrics
+from oodgate.api.front import Front
+from oodgate.errors import Code, RefusalError
+from oodgate.logs import log
+from oodgate.replies import ErrorReply
+
+PROBES = frozenset({"/healthz", "/readyz", "/metrics", "/v2/health/live", "/v2/health/ready"})
+OPEN_PATHS = PROBES | {"/"}  # the page holds no data, and a browser cannot send a key before it has loaded
+_PRINTABLE = re.compile(rb"[ -~]{1,200}")
+
+
+class Envelope:
+    def __init__(self, app: ASGIApp, front: Front) -> None:
+        self._app, self._front = app, front
+        keys = (front.settings.api_keys or "").split(",")
+        self._key_hashes = [hashlib.sha256(key.strip().encode()).digest() for key in keys if key.strip()]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started, path, headers = time.monotonic(), scope["path"], dict(scope["headers"])
+        request_id = headers.get(b"x-request-id", b"")
+        if not _PRINTABLE.fullmatch(request_id):
+            request_id = os.urandom(12).hex().encode()
+        entry = {"request_id": request_id.decode(), "method": scope["method"], "path": path[:200]}
+
+        async def send_with_id(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                entry["status"] = message["status"]
+                message["headers"] = [*message["headers"], (b"x-request-id", request_id)]
+            await send(message)
+
+        failure = None
+        try:
+            if self._key_hashes and path not in OPEN_PATHS:
+                self._check_key(headers.get(b"authorization", b""))
+            await self._app(scope, receive, send_with_id)
+        except RefusalError as refusal:
+            entry["error"], failure = refusal.code, self._error_response(refusal, path)
+        if failure is not None:
+            if entry["error"] is Code.OVERLOADED:
+                await self._front.admission.pace_refusal()
+            await failure(scope, receive, send_with_id)
+        if self._front.settings.access_log and path not in PROBES:
+            log("request", **entry, ms=round(1000 * (time.monotonic() - started), 1))
+
+    def _check_key(self, authorization: bytes) -> None:
+        scheme, _, key = authorization.partition(b" ")
+        given = hashlib.sha256(key.strip()).digest()  # equal lengths, so that not even a key's length shows in the time
+        matches = sum(hmac.compare_digest(given, known) for known in self._key_hashes)
+        if scheme.lower() != b"bearer" or not matches:
+            raise RefusalError(Code.UNAUTHORIZED, "Send a valid API key as 'Authorization: Bearer KEY'.")
+
+    def _error_response(self, refusal: RefusalError, path: str) -> Response:
+        code, headers = refusal.code, dict(refusal.headers)
+        if path not in PROBES:
+            metrics.ERRORS.labels(code).inc()
+        if code.status == 503:
+            headers["Retry-After"] = str(max(1, math.ceil(self._front.admission.expected_wait() / 2)))
+        elif code is Code.UNAUTHORIZED:
+            headers["WWW-Authenticate"] = "Bearer"
+        elif code is Code.UPLOAD_TIMEOUT:
+            headers["Connection"] = "close"
+        if path.startswith("/v2"):
+            return JSONResponse({"error": f"{code}: {refusal.message}"}, code.status, headers)
+        return Response(
+            ErrorReply.of(code, refusal.message).model_dump_json(), code.status, headers, "application/json"
+        )

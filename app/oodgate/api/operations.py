@@ -1,0 +1,93 @@
+"""The routes for operators: probes, information and metrics."""
+
+from collections.abc import Iterator
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+from fastapi import FastAPI, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Metric, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily
+from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client.registry import Collector
+
+from oodgate import metrics
+from oodgate.api import openapi
+from oodgate.api.front import Front
+
+_CEILING_PROBABILITY = 0.999
+_LIMITS = {"timeout", "max_bytes", "max_pixels", "max_images"}
+
+
+def add_routes(app: FastAPI, front: Front) -> None:
+    release = version("oodgate")
+    registry = CollectorRegistry()
+    MultiProcessCollector(registry)
+    registry.register(_ServiceCollector(front))
+
+    @app.get("/healthz")
+    async def live() -> dict[str, str]:
+        """The process is running."""
+        return {"status": "ok"}
+
+    @app.get("/readyz", responses={503: openapi.ERRORS[503]})
+    async def ready() -> dict[str, str]:
+        """The model is warm, and the server is not shutting down."""
+        front.check_ready()
+        return {"status": "ready"}
+
+    @app.get("/info", responses=openapi.ERRORS)
+    async def info() -> dict[str, Any]:
+        """The bundle, its promise, the path that runs it, and the limits."""
+        link = front.switchboard.link()
+        counts, edges = np.histogram(link.judge.calibration.scores, bins=30)
+        return link.summary | {
+            "version": release,
+            "runtime": link.runtime | {"fronts": front.state.fronts},
+            "limits": front.settings.model_dump(include=_LIMITS),
+            "calibration_histogram": {"edges": edges.tolist(), "counts": counts.tolist()},
+        }
+
+    @app.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+    async def scrape() -> Response:
+        """Prometheus metrics, summed over all processes."""
+        report_queue(front)
+        return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+def report_queue(front: Front) -> None:
+    metrics.QUEUE_DEPTH.set(front.admission.images)
+    metrics.QUEUE_PRESSURE.set(front.admission.pressure(front.settings.timeout))
+
+
+class _ServiceCollector(Collector):
+    """What the supervisor tells every front alike."""
+
+    def __init__(self, front: Front) -> None:
+        self._front = front
+
+    def collect(self) -> Iterator[Metric]:
+        state, link = self._front.state, self._front.switchboard.current
+        yield GaugeMetricFamily("oodgate_ready", "1 when /readyz is.", bool(link) and state.grace is None)
+        yield _counters("oodgate_restarts", "Processes replaced.", "process", state.restarts)
+        yield _counters("oodgate_reloads", "Bundle reloads.", "result", state.reloads)
+        if link is None:
+            return
+        labels = {name: link.summary[name] for name in ("bundle", "detector", "model")}
+        yield InfoMetricFamily("oodgate_bundle", "What is being served.", labels | {"runtime": link.runtime["name"]})
+        threshold = link.judge.threshold
+        yield GaugeMetricFamily("oodgate_promised_false_alarm_rate", "The promise.", threshold.false_alarm_rate)
+        yield GaugeMetricFamily("oodgate_calibration_k", "The threshold's rank from the top.", threshold.k)
+        yield GaugeMetricFamily("oodgate_calibration_n", "Calibration images.", threshold.n)
+        yield GaugeMetricFamily(
+            "oodgate_false_alarm_rate_ceiling",
+            "The true false-alarm rate is below this for 999 in 1,000 calibration sets of this size.",
+            threshold.true_rate_quantile(_CEILING_PROBABILITY),
+        )
+
+
+def _counters(name: str, description: str, label: str, counts: dict[str, int]) -> Metric:
+    family = CounterMetricFamily(name, description, labels=[label])
+    for value, count in counts.items():
+        family.add_metric([value], count)
+    return family

@@ -1,0 +1,28 @@
+"""The page at `/`, served as one document that may load nothing from anywhere."""
+
+import base64
+import hashlib
+from pathlib import Path
+
+from fastapi import FastAPI
+from fastapi.responses import HTMLResponse
+
+_STATIC = Path(__file__).parent / "static"
+
+
+def add_routes(app: FastAPI) -> None:
+    page, style, script = ((_STATIC / name).read_text("utf-8") for name in ("page.html", "page.css", "page.js"))
+    page = page.replace("<style></style>", f"<style>{style}</style>")
+    page = page.replace("<script></script>", f"<script>{script}</script>")
+    policy = (
+        f"default-src 'none'; script-src {_allow(script)}; style-src {_allow(style)}; "
+        "img-src blob: data:; connect-src 'self'; frame-ancestors 'none'"
+    )
+
+    @app.get("/", include_in_schema=False)
+    async def index() -> HTMLResponse:
+        return HTMLResponse(page, headers={"Content-Security-Policy": policy})
+
+
+def _allow(inline: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(inline.encode()).digest()).decode()}'"
