@@ -31,7 +31,9 @@ class Preprocessing(msgspec.Struct, frozen=True):
 
     @property
     def fill(self) -> tuple[int, int, int]:
-        """The colour of the border, where the crop mode leaves one."""
+        """The colour of the border, where the crop leaves one."""
+        if self.crop_mode != "border":
+            return 0, 0, 0
         red, green, blue = (round(255 * value) for value in (self.mean * 3)[:3])
         return red, green, blue
 

@@ -1,6 +1,5 @@
 """Batches of plain JPEGs to model-sized pixels, without leaving the GPU."""
 
-import warnings
 
 import torch
 from torch import Tensor
@@ -17,8 +16,6 @@ from oodgate.model.samples import sample_jpeg
 MAX_PIXELS_A_CALL = 256_000_000  # 768 MB of decoded images
 _TOLERATED_LEVELS = 2
 
-warnings.filterwarnings("ignore", "The given buffer is not writable", module=__name__)  # it is only read
-
 
 class JpegDecoder:
     """For one thread, on a stream of its own that outranks the model's."""
@@ -31,7 +28,7 @@ class JpegDecoder:
     def decode(self, tasks: list[Task]) -> list[Tensor]:
         if sum(task.header.pixels for task in tasks) > MAX_PIXELS_A_CALL:
             raise ValueError("Too many pixels for one call.")
-        files = [torch.frombuffer(task.data, dtype=torch.uint8) for task in tasks]
+        files = [torch.frombuffer(bytearray(task.data), dtype=torch.uint8) for task in tasks]
         with self._stream:
             try:
                 images = decode_jpeg(files, device=self._device)

@@ -1,0 +1,44 @@
+"""The server's replies. Fields that a newer server adds are ignored."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+
+class ClassProbability(BaseModel):
+    class_index: int
+    label: str
+    probability: float
+
+
+class Prediction(BaseModel):
+    class_index: int
+    label: str
+    confidence: float
+    top: list[ClassProbability]
+    ood_score: float
+    threshold: float
+    p_value: float
+    false_alarm_rate: float
+    decision: Literal["accept", "reject"]
+    detector: str
+    bundle: str
+
+    @property
+    def accepted(self) -> bool:
+        return self.decision == "accept"
+
+
+class Part(BaseModel):
+    value: float
+    percentile: float
+
+
+class HeatMap(BaseModel):
+    values: list[list[float]]
+    box: list[float]
+
+
+class Explanation(Prediction):
+    parts: dict[str, Part]
+    heat_map: HeatMap | None = None
