@@ -1,0 +1,15 @@
+# docker compose -f docker-compose.yml -f deploy/compose.gpu.yml up --build
+# Both replicas share GPU 0 unless SECOND_GPU names another.
+services:
+  replica-1:
+    build: {target: cuda}
+    deploy:
+      resources:
+        reservations:
+          devices: [{driver: nvidia, device_ids: ["0"], capabilities: [gpu]}]
+  replica-2:
+    build: {target: cuda}
+    deploy:
+      resources:
+        reservations:
+          devices: [{driver: nvidia, device_ids: ["${SECOND_GPU:-0}"], capabilities: [gpu]}]
