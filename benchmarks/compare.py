@@ -1,0 +1,161 @@
+"""oodgate, mosec and LitServe in turn, on the same model, score and photos."""
+
+import contextlib
+import json
+import platform
+import sys
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+
+from benchmarks import load
+from benchmarks.chart import draw
+from benchmarks.inputs import Inputs, argument_parser
+from benchmarks.servers import Oodgate, Server, free_port, wait_for
+from benchmarks.setups import SETUP_VARIABLE, Setup, candidates
+from oodgate.processes import usable_cores
+
+CONNECTIONS = 1, 64, 512
+PEERS: tuple[Literal["mosec", "LitServe"], ...] = "mosec", "LitServe"
+_CHECKED_PHOTOS = 64
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    setup: str
+    connections: int
+    result: load.Measurement
+    megabytes: float
+
+
+class Comparison:
+    def __init__(self, photos: list[bytes], seconds: int) -> None:
+        self.photos, self.seconds = photos, seconds
+        self.rows: list[Row] = []
+        self.device = "auto"
+        self._reference: list[dict[str, Any]] = []
+
+    def oodgate(self, name: str, bundle: Path, device: str) -> None:
+        # The peers queue without limit, so oodgate is given as long: at its default deadline a CPU would shed.
+        with Oodgate("--bundle", bundle, "--device", device, "--timeout", 120) as server:
+            runtime = server.http.get("/info").json()["runtime"]
+            print(f"{name} was ready in {time.monotonic() - server.started:.1f} s: {runtime}", file=sys.stderr)
+            workload, self.device = load.raw(self.photos), runtime["device"]
+            self._reference = self._reference or self._answers(server, workload)
+            self._check(name, server, workload, exact=runtime["precision"] != "int8")
+            for connections in CONNECTIONS:
+                self._measure(name, "defaults", server, workload, connections)
+
+    def peer(self, name: str, setups: list[Setup]) -> Setup:
+        """Each connection count gets the set-up that did best in a trial. Returns the one for many connections."""
+        trials = {}
+        for setup in setups:
+            with self._serving(setup) as (server, workload):
+                trials[setup] = [
+                    load.drive(server, workload, c, self.seconds // 2).rate for c in self._trial_connections()
+                ]
+            print(f"{name}, {setup}: {', '.join(f'{rate:.1f}' for rate in trials[setup])} a second", file=sys.stderr)
+        best = {
+            c: max(trials, key=lambda setup: trials[setup][index]) for index, c in enumerate(self._trial_connections())
+        }
+        chosen = {connections: best.get(connections, best[64]) for connections in CONNECTIONS}
+        for setup in dict.fromkeys(chosen.values()):
+            with self._serving(setup) as (server, workload):
+                for connections in (c for c in CONNECTIONS if chosen[c] == setup):
+                    self._measure(name, str(setup), server, workload, connections)
+        return chosen[CONNECTIONS[-1]]
+
+    def best_peer(self, connections: int) -> Row:
+        rivals = (row for row in self.rows if row.name in PEERS and row.connections == connections)
+        return max(rivals, key=lambda row: row.result.rate)
+
+    def table(self) -> str:
+        lines = [
+            "| connections | server | a second | x best peer | p50 ms | p99 ms | failed | MB | set-up |",
+            "| --- " * 9 + "|",
+        ]
+        for row in sorted(self.rows, key=lambda row: row.connections):
+            result, ratio = row.result, row.result.rate / self.best_peer(row.connections).result.rate
+            lines.append(
+                f"| {row.connections} | {row.name} | {result.rate:,.1f} | {ratio:.2f} | {result.p50_ms:,.1f} "
+                f"| {result.p99_ms:,.1f} | {result.failures} | {row.megabytes:,.0f} | {row.setup} |"
+            )
+        return "\n".join(lines)
+
+    def _trial_connections(self) -> tuple[int, ...]:
+        return CONNECTIONS[:2] if self.device == "cpu" else CONNECTIONS  # 64 connections already saturate a CPU
+
+    @contextlib.contextmanager
+    def _serving(self, setup: Setup) -> Iterator[tuple[Server, load.Workload]]:
+        port, mosec = free_port(), setup.server == "mosec"
+        env = {SETUP_VARIABLE: msgspec.json.encode(setup).decode(), "PORT": str(port)}
+        workload = load.raw(self.photos, "/inference") if mosec else load.base64_json(self.photos)
+        with Server([sys.executable, "-m", "benchmarks.peers"], port, "/" if mosec else "/health", env) as server:
+            wait_for(lambda: workload.post(server, 0).status_code < 500, 1200)
+            self._check(setup.server, server, workload, exact=True)
+            yield server, workload
+
+    def _measure(self, name: str, setup: str, server: Server, workload: load.Workload, connections: int) -> None:
+        # On a CPU, 512 requests are many seconds of work, and the queue must turn over before its latency shows.
+        seconds = self.seconds * (3 if connections > 64 and self.device == "cpu" else 1)
+        result = load.drive(server, workload, connections, seconds)
+        self.rows.append(Row(name, setup, connections, result, server.megabytes()))
+
+    def _answers(self, server: Server, workload: load.Workload) -> list[dict[str, Any]]:
+        with ThreadPoolExecutor(16) as pool:
+            responses = pool.map(lambda index: workload.post(server, index), range(len(self.photos))[:_CHECKED_PHOTOS])
+            return [response.raise_for_status().json() for response in responses]
+
+    def _check(self, name: str, server: Server, workload: load.Workload, exact: bool) -> None:
+        """Decoders round differently, so scores need only be close. int8 has a fit, and so a scale, of its own."""
+        both = self._reference, self._answers(server, workload)
+        scores, classes = (
+            [[answer[key] for answer in answers] for answers in both] for key in ("ood_score", "class_index")
+        )
+        agreement, shift = np.equal(*classes).mean(), np.abs(np.subtract(*scores)).mean() / np.std(scores[0])
+        if agreement < 0.85 or (exact and shift > 0.1):
+            raise SystemExit(
+                f"{name} gives other answers: {agreement:.0%} of classes agree, scores are {shift:.2f} spreads off."
+            )
+
+
+def main() -> None:
+    parser = argument_parser(__doc__)
+    parser.add_argument("--seconds", type=int, default=15, help="for each measurement")
+    parser.add_argument("--no-int8", action="store_true", help="leave out the int8 row")
+    parser.add_argument("--json", type=Path, help="write the rows here")
+    parser.add_argument("--chart", type=Path, help="write an SVG chart here")
+    options = parser.parse_args()
+    inputs = Inputs(options)
+    bundle, comparison = inputs.bundle(), Comparison(inputs.photos(), options.seconds)
+
+    comparison.oodgate("oodgate", bundle, options.device)
+    if comparison.device == "cpu" and not options.no_int8:
+        comparison.oodgate("oodgate int8", inputs.bundle("int8"), "cpu")
+    best = {
+        peer: comparison.peer(peer, candidates(peer, str(bundle), comparison.device, usable_cores())) for peer in PEERS
+    }
+    winner = best[PEERS[PEERS.index(comparison.best_peer(64).name)]]
+    # Our runtime spreads a batch over all the cores by itself. Two workers keep it fed.
+    ours = msgspec.structs.replace(
+        winner, our_runtime=True, workers=2, threads=1, batch=max(winner.batch, 2 * usable_cores())
+    )
+    comparison.peer(f"{winner.server} + our runtime", [ours])
+
+    title = f"{options.model} on {comparison.device}, {usable_cores()} {platform.machine()} cores"
+    print(f"{title}\n\n{comparison.table()}")
+    if options.json:
+        options.json.write_text(json.dumps([asdict(row) for row in comparison.rows], indent=1))
+    if options.chart:
+        draw({(row.connections, row.name): row.result.rate for row in comparison.rows}, title, options.chart)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,78 @@
+"""The photos and bundles that benchmarks run on, and the options that choose them."""
+
+import argparse
+import io
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from benchmarks.servers import OODGATE
+
+
+def made_up_photo(seed: int, width: int = 500, height: int = 375) -> Image.Image:
+    """Noise with the spectrum of a photograph, so that it compresses and decodes like one."""
+    rng = np.random.default_rng(seed)
+    total = np.zeros((height, width, 3), np.float32)
+    for cells in 3, 6, 12, 40, 120, 400:
+        layer = Image.fromarray(rng.integers(256, size=(cells, cells, 3), dtype=np.uint8)).resize((width, height))
+        total += (np.asarray(layer) - np.float32(127)) * rng.uniform(0.2, 1) / cells**0.25
+    return Image.fromarray((total + rng.uniform(90, 160, 3)).clip(0, 255).astype(np.uint8))
+
+
+def encoded(image: Image.Image, kind: str = "JPEG", **options: Any) -> bytes:
+    file = io.BytesIO()
+    image.save(file, kind, **options)
+    return file.getvalue()
+
+
+def argument_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    parser.add_argument("--model", default="resnet50d.ra2_in1k", help="a timm name")
+    parser.add_argument("--random-weights", action="store_true", help="download nothing")
+    parser.add_argument("--photos", type=Path, help="JPEGs to send; made-up ones otherwise")
+    parser.add_argument("--fit-images", type=Path, help="images to fit on; the photos otherwise")
+    parser.add_argument("--device", default="auto", help="as for oodgate")
+    parser.add_argument(
+        "--work", type=Path, default=Path("build/benchmarks"), help="where bundles are kept between runs"
+    )
+    return parser
+
+
+@dataclass(frozen=True)
+class Inputs:
+    options: argparse.Namespace
+
+    def photo_folder(self) -> Path:
+        folder: Path = self.options.photos or self.options.work / "photos"
+        if not self.options.photos and not folder.exists():
+            folder.mkdir(parents=True)
+            for seed in range(200):
+                made_up_photo(seed).save(folder / f"{seed}.jpg", quality=95)
+        return folder
+
+    def photos(self) -> list[bytes]:
+        return [path.read_bytes() for path in sorted(self.photo_folder().iterdir())]
+
+    def bundle(self, precision: str = "fp32") -> Path:
+        options = self.options
+        out: Path = options.work / f"{options.model}{'-random' * options.random_weights}-{precision}"
+        if not out.exists():
+            with tempfile.TemporaryDirectory() as scratch:
+                source = ["--checkpoint", self._random_weights(Path(scratch))] if options.random_weights else []
+                images = ["--images", options.fit_images or self.photo_folder(), "--holdout", "0.4"]
+                command = [*OODGATE, "fit", "--model", options.model, *source, *images, "--precision", precision]
+                subprocess.run([*command, "--only", "epa", "--out", out], check=True, stdout=subprocess.DEVNULL)
+        return out
+
+    def _random_weights(self, folder: Path) -> Path:
+        import timm
+        import torch
+
+        torch.manual_seed(0)
+        torch.save(timm.create_model(self.options.model).state_dict(), folder / "random.pt")
+        return folder / "random.pt"

@@ -1,0 +1,118 @@
+"""Real server processes on loopback, for benchmarks and tests."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Self, TypeVar
+
+import httpx
+import psutil
+from prometheus_client.parser import text_string_to_metric_families
+
+T = TypeVar("T")
+
+OODGATE = sys.executable, "-m", "oodgate"
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def wait_for(condition: Callable[[], T], seconds: float = 90) -> T:
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with contextlib.suppress(httpx.TransportError):
+            if result := condition():
+                return result
+        time.sleep(0.05)
+    raise TimeoutError(f"Still waiting after {seconds} s.")
+
+
+class Server:
+    """Starts at once. Entering it waits until it is ready, and leaving ends it and all that it started."""
+
+    def __init__(
+        self,
+        command: Sequence[object],
+        port: int,
+        ready_path: str,
+        env: Mapping[str, str] = {},
+        cwd: Path | None = None,
+    ) -> None:
+        self.port, self.url, self._ready_path = port, f"http://127.0.0.1:{port}", ready_path
+        self.http = httpx.Client(base_url=self.url, timeout=180, trust_env=False, limits=httpx.Limits())
+        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - closed in stop()
+        self.started = time.monotonic()
+        self.process = psutil.Popen(
+            list(map(str, command)), stdout=self._log, stderr=subprocess.STDOUT, env={**os.environ, **env}, cwd=cwd
+        )
+
+    def __enter__(self) -> Self:
+        try:
+            wait_for(lambda: self.process.poll() is not None or self.is_ready(), 1200)
+            if self.process.poll() is not None:
+                raise RuntimeError(f"The server ended while starting:\n{self.log()}")
+        except BaseException:
+            self.stop()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def is_ready(self) -> bool:
+        return self.http.get(self._ready_path).status_code == 200
+
+    def log(self) -> str:
+        return os.pread(self._log.fileno(), os.fstat(self._log.fileno()).st_size, 0).decode(errors="replace")
+
+    def family(self) -> list[psutil.Process]:
+        return [self.process, *self.process.children(recursive=True)] if self.process.poll() is None else []
+
+    def megabytes(self) -> float:
+        """Over all its processes, with shared pages counted once."""
+        return float(sum(process.memory_full_info().pss for process in self.family()) / 1e6)
+
+    def stop(self) -> None:
+        if family := self.family():
+            self.process.terminate()
+            with contextlib.suppress(psutil.TimeoutExpired):
+                self.process.wait(10)
+        for process in family:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        self.http.close()
+        self._log.close()
+
+
+class Oodgate(Server):
+    def __init__(
+        self,
+        *options: object,
+        command: Sequence[object] = OODGATE,
+        env: Mapping[str, str] = {},
+        cwd: Path | None = None,
+    ) -> None:
+        port = free_port()
+        super().__init__([*command, "serve", "--port", port, "--grace", 0, *options], port, "/readyz", env, cwd)
+
+    def processes(self, module: str) -> list[psutil.Process]:
+        """Those running `api.process`, `engine.process` or `imaging.worker`."""
+        found = []
+        for process in self.family():
+            with contextlib.suppress(psutil.Error):
+                if f"oodgate.{module}" in process.cmdline():
+                    found.append(process)
+        return found
+
+    def metric(self, name: str, **labels: str) -> float:
+        families = text_string_to_metric_families(self.http.get("/metrics").text)
+        samples = [sample for family in families for sample in family.samples if sample.name == name]
+        return float(sum(sample.value for sample in samples if labels.items() <= sample.labels.items()))
