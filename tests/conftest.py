@@ -1,0 +1,85 @@
+import os
+from pathlib import Path
+
+import pytest
+from benchmarks.servers import Oodgate
+from huggingface_hub import hf_hub_download
+from hypothesis import settings
+from playwright.sync_api import sync_playwright
+
+from helpers import ROOT, SMALL_MODEL, folder_of, oodgate, photo, program
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+os.environ["OODGATE_DEVICE"] = "cpu"  # servers' tolerances here are fp32's; test_gpu.py asks for CUDA by name
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and os.environ.get("CI") and not item.get_closest_marker("gpu"):
+        report.outcome, report.longrepr = "failed", f"Only GPU tests may skip in CI. {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = Path(os.environ.get("OODGATE_TEST_DATA", ROOT.parent / "shared/data"))
+    return folder if folder.is_dir() else pytest.skip("OODGATE_TEST_DATA does not name a folder of real images")
+
+
+def _download(model):
+    try:
+        hf_hub_download(f"timm/{model}", "model.safetensors")
+    except OSError as error:
+        pytest.skip(f"the weights of {model} cannot be downloaded: {error}")
+    return model
+
+
+@pytest.fixture(scope="session")
+def small_model():
+    return _download(SMALL_MODEL)
+
+
+@pytest.fixture(scope="session")
+def default_model():
+    return _download("convnext_tiny.fb_in22k_ft_in1k")
+
+
+@pytest.fixture(scope="session")
+def fit_folder(tmp_path_factory):
+    return folder_of(tmp_path_factory.mktemp("fit"), map(photo, range(360)))
+
+
+@pytest.fixture(scope="session")
+def bundle(tmp_path_factory, small_model, fit_folder):
+    """Real weights on a small input, fitted on made-up photos, so that it is quick and needs no data."""
+    out = tmp_path_factory.mktemp("bundle") / "bundle"
+    options = "--input-size", 128, "--holdout", 0.6, "--device", "cpu"
+    oodgate("fit", "--model", small_model, "--images", fit_folder, *options, "--out", out)
+    return out
+
+
+@pytest.fixture(scope="session")
+def server(bundle):
+    with Oodgate("--bundle", bundle, "--fronts", 2, "--max-images", 16, "--class-metrics") as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def default_server(default_model):
+    with Oodgate("--api-keys", "first-key, second-key") as running:
+        running.http.headers["Authorization"] = "Bearer second-key"
+        yield running
+
+
+@pytest.fixture
+def page():
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program("chromium"))
+        tab, errors = browser.new_page(), []
+        tab.on("pageerror", lambda error: errors.append(error))
+        tab.on("console", lambda message: "Content Security Policy" in message.text and errors.append(message.text))
+        yield tab
+        browser.close()
+        assert errors == []

@@ -1,0 +1,55 @@
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from benchmarks.inputs import encoded, made_up_photo
+from benchmarks.servers import OODGATE
+from PIL import Image
+
+from oodgate.offline import probes
+
+ROOT = Path(__file__).parent.parent
+SMALL_MODEL = "resnet18.a1_in1k"
+
+
+def program(name):
+    return shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin") or pytest.skip(f"{name} is not installed")
+
+
+def run(*command, ok=True, **options):
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=900, **options)
+    assert (result.returncode == 0) == ok, result.stdout[-3000:] + result.stderr[-3000:]
+    return result
+
+
+def oodgate(*arguments, ok=True, **options):
+    result = run(*OODGATE, *arguments, ok=ok, **options)
+    assert "Traceback" not in result.stderr, result.stderr
+    return result
+
+
+def photo(seed):
+    """In-distribution for the `bundle` fixture, which is made from seeds under 1,000."""
+    return encoded(made_up_photo(seed, 200, 150), quality=90)
+
+
+def page_of_text(seed):
+    return encoded(Image.fromarray(probes.text(np.zeros((150, 200, 3), np.uint8), np.random.default_rng(seed))), "PNG")
+
+
+def folder_of(folder, images):
+    folder.mkdir(parents=True, exist_ok=True)
+    for index, image in enumerate(images):
+        (folder / f"{index:03}.jpg").write_bytes(image)
+    return folder
+
+
+def error_of(response):
+    return response.status_code, response.json()["error"]["code"]
+
+
+def same_score(value):
+    return pytest.approx(value, abs=2e-3)

@@ -1,0 +1,84 @@
+import json
+import shutil
+import signal
+import subprocess
+
+import msgspec
+import pytest
+import torch
+from benchmarks.servers import OODGATE, wait_for
+
+from helpers import ROOT, oodgate
+from oodgate.bundle.reader import Bundle
+from oodgate.bundle.writer import check_destination, seal
+from oodgate.engine.runtimes.choice import load_detectors, runtime_for_bundle
+from oodgate.errors import BundleError, ModelError
+from oodgate.imaging.decode import decode
+from oodgate.model.classifier import Classifier
+from oodgate_detectors.features import Features
+
+FORMATS = ROOT / "tests/formats"
+
+
+@pytest.fixture
+def copy(tmp_path):
+    return shutil.copytree(FORMATS / "1/bundle", tmp_path / "bundle")
+
+
+def edit_manifest(folder, **changes):
+    (folder / "manifest.json").write_text(json.dumps(json.loads((folder / "manifest.json").read_text()) | changes))
+
+
+@pytest.mark.parametrize("folder", sorted(FORMATS.iterdir()), ids=lambda folder: folder.name)
+def test_a_bundle_of_each_format_opens_whole_and_scores_as_it_did(folder):
+    """Never write these bundles again: they stand for the ones that users hold."""
+    bundle, expected = Bundle.open(folder / "bundle"), json.loads((folder / "scores.json").read_text())
+    runtime = runtime_for_bundle(bundle, "cpu")
+    outputs = runtime.run([torch.tensor(decode((folder / "image.png").read_bytes(), bundle.manifest.preprocessing))])
+    features = Features(outputs.pooled, outputs.stage, runtime.head)
+    scores = {name: detector.score(features).item() for name, detector in load_detectors(bundle).items()}
+    assert scores == pytest.approx(expected, rel=1e-3, abs=1e-3)
+    assert all(bundle.calibration(name).threshold(0.05) and bundle.probe_scores(name) for name in scores)
+
+
+@pytest.mark.parametrize(
+    ("damage", "reason"),
+    [
+        (lambda folder: edit_manifest(folder, format_version=99), "format 99, newer"),
+        (lambda folder: edit_manifest(folder, detector="msp"), "were edited"),
+        (lambda folder: (folder / "manifest.json").write_text("{"), "manifest.json is corrupt"),
+        (lambda folder: (folder / "detectors.safetensors").write_bytes(b"x"), "detectors.safetensors is corrupt"),
+        (lambda folder: (folder / "model/model.safetensors").unlink(), "No such file"),
+    ],
+)
+def test_a_damaged_bundle_is_refused_with_the_reason(copy, damage, reason):
+    damage(copy)
+    with pytest.raises(BundleError, match=reason):
+        Bundle.open(copy)
+
+
+def test_other_weights_are_refused(copy):
+    manifest = Bundle.open(copy).manifest
+    other = msgspec.structs.replace(manifest, model=msgspec.structs.replace(manifest.model, weights_sha256="0" * 64))
+    with pytest.raises(ModelError, match="does not hold for other weights"):
+        Classifier.from_bundle(seal(copy, other))
+
+
+def test_nothing_is_overwritten_without_force_and_never_the_users_own_files(copy):
+    with pytest.raises(BundleError, match="--force"):
+        check_destination(copy, force=False)
+    check_destination(copy, force=True)
+    (copy / "model/notes.txt").touch()
+    with pytest.raises(BundleError, match="no part of a bundle"):
+        check_destination(copy, force=True)
+
+
+def test_an_interrupted_fit_leaves_the_old_bundle_and_nothing_else(copy, small_model, fit_folder):
+    before = Bundle.open(copy).manifest.id
+    arguments = "fit", "--model", small_model, "--images", fit_folder, "--holdout", "0.5", "--out", copy, "--force"
+    with subprocess.Popen([*OODGATE, *arguments], stderr=subprocess.DEVNULL) as fit:
+        wait_for(lambda: len(list(copy.parent.iterdir())) > 1)
+        fit.send_signal(signal.SIGTERM)
+    assert fit.returncode != 0
+    assert list(copy.parent.iterdir()) == [copy]
+    assert json.loads(oodgate("inspect", "--bundle", copy, "--json").stdout)["bundle"] == before

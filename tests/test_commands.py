@@ -1,0 +1,171 @@
+import csv
+import io
+import json
+import os
+import sys
+
+import numpy as np
+import pytest
+
+from helpers import ROOT, folder_of, oodgate, page_of_text, photo, run, same_score
+from oodgate.bundle.reader import Bundle
+from oodgate_detectors.registry import METHODS
+
+
+def lines(result):
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+def test_a_plain_fit_holds_every_detector(bundle):
+    assert set(Bundle.open(bundle).manifest.detectors) == set(METHODS)
+    assert "at most 5% false alarms, with 95% confidence" in oodgate("inspect", "--bundle", bundle).stdout
+    assert all(path.stat().st_mode & 0o044 == 0o044 for path in bundle.rglob("*"))
+
+
+def test_score_agrees_with_the_server_and_names_what_it_skips(bundle, server, tmp_path):
+    images = [photo(1000), page_of_text(0), photo(1001)[:2000], photo(1002)]
+    folder_of(tmp_path / "images", images)
+    os.mkfifo(tmp_path / "images/pipe")
+    result = oodgate("score", "--bundle", bundle, "--device", "cpu", tmp_path / "images", tmp_path / "absent.jpg")
+    rows = lines(result)
+    for row, image in zip(rows, images, strict=False):
+        reply = server.http.post("/predict", content=image).json()
+        assert row.keys() == reply.keys() | {"path"}
+        assert row.get("ood_score", 0) == same_score(reply.get("ood_score", 0))
+        assert (row.get("decision"), row.get("error")) == (reply.get("decision"), reply.get("error"))
+    assert [row["error"]["code"] for row in rows[4:]] == ["unreadable_file"] * 2
+    assert "002.jpg" in result.stderr
+    assert "Skipped 3 unreadable files" in result.stderr
+
+
+def test_csv_cells_stay_text(bundle, tmp_path):
+    names = ["=1+1", "@cmd", "007", 'café, "new"\nline', os.fsdecode(b"latin\xe9")]
+    for name in names:
+        (tmp_path / name).write_bytes(photo(1000))
+    sheet = oodgate("score", "--csv", "--bundle", bundle, *names, "absent", cwd=tmp_path).stdout
+    rows = list(csv.DictReader(io.StringIO(sheet.removeprefix("\ufeff"))))
+    assert [row["path"] for row in rows] == ["'=1+1", "'@cmd", "'007", names[3], "latin\\udce9", "absent"]
+    assert np.isfinite(float(rows[0]["ood_score"]))
+    assert rows[-1]["error"] == "unreadable_file"
+
+
+def test_calibrate_switches_detector_and_leaves_out_fit_images_and_copies(bundle, tmp_path):
+    images = folder_of(tmp_path / "images", [*map(photo, range(2000, 2100)), photo(2000)])
+    arguments = "calibrate", "--bundle", bundle, "--images", images, "--detector", "knn", "--false-alarm-rate", 0.1
+    oodgate(*arguments, "--out", tmp_path / "first")
+    old, new = Bundle.open(bundle).manifest, Bundle.open(tmp_path / "first").manifest
+    assert (new.detector, new.promise.false_alarm_rate, new.detectors) == ("knn", 0.1, old.detectors)
+    assert 90 < new.promise.n <= 100
+
+    folder_of(images / "seen", map(photo, range(360)))
+    oodgate(*arguments, "--out", tmp_path / "second")
+    assert Bundle.open(tmp_path / "second").manifest.promise.n <= new.promise.n + 360 - old.samples.fit
+
+
+def test_a_detector_no_better_than_chance_is_refused(data, small_model, tmp_path):
+    images = "--images", data / "flowers5/train", "--calibration", data / "imagenet/test", "--input-size", 160
+    result = oodgate("fit", "--model", small_model, *images, "--detector", "bats", "--out", tmp_path / "out", ok=False)
+    assert "bats is no better than chance" in result.stderr
+    assert "Better detectors: " in result.stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ([], "--calibration DIR or --holdout"),
+        (["--holdout", 0.1], "at least 59 distinct calibration images, and there are 36"),
+        (["--holdout", 0.5, "--option", "dims=3"], "unknown field `dims`"),
+        (["--holdout", 0.5, "--detector", "odin"], "cannot serve"),
+        (["--holdout", 0.5, "--precision", "int8", "--device", "cuda"], "CPU only"),
+    ],
+)
+def test_fit_refuses_before_loading_the_model(fit_folder, tmp_path, options, message):
+    result = oodgate(
+        "fit", "--model", "nonesuch", "--images", fit_folder, "--out", tmp_path / "out", *options, ok=False
+    )
+    assert message in result.stderr
+
+
+def test_an_int8_bundle_keeps_its_promise_and_sends_no_telemetry(small_model, fit_folder, tmp_path):
+    fresh = folder_of(tmp_path / "fresh", [*map(photo, range(3000, 3200)), *map(page_of_text, range(20))])
+    # OpenVINO's telemetry leaves its client id in the home folder, and keeps quiet by itself in CI.
+    (home := tmp_path / "home").mkdir()
+    env = {name: value for name, value in os.environ.items() if name != "CI"}
+    env |= {"HOME": str(home), "HF_HOME": os.environ.get("HF_HOME", os.path.expanduser("~/.cache/huggingface"))}  # noqa: PTH111
+    options = (
+        "--holdout",
+        0.5,
+        "--input-size",
+        128,
+        "--precision",
+        "int8",
+        "--outliers",
+        folder_of(tmp_path / "o", map(page_of_text, range(50, 70))),
+    )
+    oodgate("fit", "--model", small_model, "--images", fit_folder, *options, "--out", tmp_path / "int8", env=env)
+    rejected = [
+        row["decision"] == "reject" for row in lines(oodgate("score", "--bundle", tmp_path / "int8", fresh, env=env))
+    ]
+    assert np.mean(rejected[:200]) < 0.08
+    assert all(rejected[200:])
+    assert (tmp_path / "int8/int8.bin").stat().st_size < (tmp_path / "int8/model/model.safetensors").stat().st_size / 3
+    assert not (home / "intel").exists()
+
+
+def test_evaluate_and_its_report(bundle, tmp_path, page):
+    inliers = folder_of(tmp_path / "id/n01440764", map(photo, range(4000, 4030))).parent
+    outliers = folder_of(tmp_path / "ood", map(page_of_text, range(10)))
+    (outliers / "<img src=x onerror=alert(1)>.jpg").write_bytes(photo(1))
+    outputs = "--json", tmp_path / "out.json", "--report", tmp_path / "report.html"
+    oodgate(
+        "evaluate",
+        "--bundle",
+        bundle,
+        "--id",
+        inliers,
+        "--ood",
+        f"<b>text={outliers}",
+        "--corruptions",
+        "--odin",
+        *outputs,
+    )
+    figures = json.loads((tmp_path / "out.json").read_text())
+    assert set(figures["detectors"]) == {*METHODS, "odin"}
+    auto = figures["detectors"]["auto"]
+    assert auto["<b>text"]["auroc_ci"][0] < auto["<b>text"]["auroc"] > 90
+    assert auto["<b>text"]["caught"] == pytest.approx(100 * 10 / 11, abs=0.01)
+    assert auto["blur-5"]["auroc"] >= auto["blur-1"]["auroc"]
+    assert (len(auto), figures["accuracy"]) == (11, 0)
+
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto((tmp_path / "report.html").as_uri())
+    assert page.get_by_role("heading", name="<b>text").is_visible()
+    assert page.get_by_text("<img src=x onerror=alert(1)>.jpg").is_visible()
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+    assert page.get_by_role("img", name="ROC curves").count() == 11
+    assert all(url.startswith(("file:", "data:")) for url in requests)
+
+
+def test_the_worked_example(data, default_model, tmp_path):
+    flowers, model, bundle = data / "flowers5", tmp_path / "model", tmp_path / "bundle"
+    run(sys.executable, ROOT / "examples/train_head.py", flowers / "train", model, "--loss", "logitnorm")
+    oodgate(
+        "fit",
+        "--model",
+        model,
+        "--images",
+        flowers / "train",
+        "--calibration",
+        flowers / "calibration",
+        "--out",
+        bundle,
+    )
+    model.rename(tmp_path / "gone")  # the bundle is all that is needed
+    sets = [f"--ood={name}={data / 'ood' / name}" for name in ("textures", "objects", "aerial")]
+    oodgate("evaluate", "--bundle", bundle, "--id", flowers / "test", *sets, "--json", tmp_path / "out.json")
+    figures = json.loads((tmp_path / "out.json").read_text())
+    assert np.mean([result["caught"] for result in figures["detectors"]["auto"].values()]) >= 90
+    assert figures["at_threshold"]["auto"]["false_alarms_ci"][0] <= 5
+    assert figures["at_threshold"]["auto"]["accuracy_on_accepted"] > 85

@@ -1,0 +1,108 @@
+import pytest
+import timm
+import torch
+from timm.models._hub import save_for_hf
+
+from oodgate.engine.runtimes import export
+from oodgate.engine.runtimes.choice import CPU, runtime_for
+from oodgate.errors import ModelError
+from oodgate.model.classifier import Classifier
+from oodgate.model.labels import read_labels
+from oodgate.model.samples import relative_error, sample_pixels
+from oodgate_detectors.methods.msp import Msp
+
+
+def checkpoint(folder, architecture, **options):
+    """Untrained, but with the BatchNorm statistics of a trained model: fresh ones would hide a skipped layer."""
+    torch.manual_seed(0)
+    network = timm.create_model(architecture, **options)
+    for name, tensor in network.state_dict().items():
+        if name.endswith("running_mean") or ("head" in name and tensor.is_floating_point() and "var" not in name):
+            tensor.normal_(std=0.1)
+    torch.save(network.state_dict(), folder / "weights.pt")
+    return folder / "weights.pt"
+
+
+@pytest.mark.parametrize(
+    "architecture",
+    [
+        *("deit_tiny_distilled_patch16_224", "pit_ti_distilled_224", "efficientvit_m0", "shvit_s1", "convformer_s18"),
+        *("crossvit_tiny_240", "dla34", "dpn68", "levit_128s", "mobilenetv3_small_050", "swin_tiny_patch4_window7_224"),
+    ],
+)
+def test_every_kind_of_head_gives_the_models_own_logits_also_when_compiled_and_reloaded(tmp_path, architecture):
+    classifier = Classifier.load(architecture, checkpoint(tmp_path, architecture, num_classes=7))
+    backbone, pixels = classifier.backbone, 255 - sample_pixels(classifier.preprocessing, 2)
+    expected = backbone.network(backbone.normalise(pixels))
+    pooled, _, _ = export.core.compile_model(export.export(classifier), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(
+        pixels[:1].numpy()
+    ).to_tuple()
+    assert expected.shape == (2, 7)
+    assert relative_error(backbone.head(torch.tensor(pooled)), expected[:1]) < 1e-3
+    classifier.save_weights(tmp_path)
+    assert Classifier.load(str(tmp_path / "model")).record.weights_sha256 == classifier.record.weights_sha256
+
+
+def test_a_head_that_is_not_linear_is_refused_by_name(tmp_path):
+    with pytest.raises(ModelError, match="volo_d1_224 is not supported"):
+        Classifier.load("volo_d1_224", checkpoint(tmp_path, "volo_d1_224", num_classes=7))
+
+
+def test_random_weights_are_never_loaded(tmp_path):
+    save_for_hf(timm.create_model("test_resnet"), tmp_path / "folder", safe_serialization=True)
+    (tmp_path / "folder/model.safetensors").unlink()
+    weights = torch.load(checkpoint(tmp_path, "test_resnet"))
+    torch.save({name: tensor for name, tensor in weights.items() if name != "fc.weight"}, tmp_path / "headless.pt")
+    for arguments in [str(tmp_path / "folder")], ["test_resnet", tmp_path / "headless.pt"], ["resnet200"], ["nonesuch"]:
+        with pytest.raises(ModelError, match="Cannot load"):
+            Classifier.load(*arguments)
+
+
+def test_only_published_weights_get_imagenets_names(tmp_path, small_model):
+    assert Classifier.load(f"hf-hub:timm/{small_model}").labels[281] == "tabby, tabby cat"
+    assert Classifier.load("test_resnet", checkpoint(tmp_path, "test_resnet")).labels[281] == "281"
+    with pytest.raises(ModelError, match="names 2 classes, but test_resnet has 1000"):
+        Classifier.load("test_resnet", tmp_path / "weights.pt", ["cat", "dog"])
+
+
+@pytest.mark.parametrize(
+    ("architecture", "options", "size"),
+    [
+        ("test_vit", {"img_size": 96}, 96),
+        ("test_resnet", {"in_chans": 1}, 70),
+        ("test_resnet", {"num_classes": 21843}, 64),
+    ],
+)
+def test_sizes_channels_and_class_counts(tmp_path, architecture, options, size):
+    classifier = Classifier.load(architecture, checkpoint(tmp_path, architecture, **options), input_size=size)
+    runtime = runtime_for(classifier, Msp(), CPU)
+    outputs = runtime.run([torch.zeros(size, size, 3, dtype=torch.uint8)])
+    assert (runtime.name, outputs.log_p.shape) == ("openvino", (1, options.get("num_classes", 1000)))
+
+
+def test_a_damaged_export_is_replaced_and_a_model_that_cannot_be_exported_runs_eagerly(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    classifier = Classifier.load("test_resnet", checkpoint(tmp_path, "test_resnet"))
+    images = list(sample_pixels(classifier.preprocessing, 3))
+    expected = runtime_for(classifier, Msp(), CPU).run(images).pooled
+    (weights,) = (tmp_path / "oodgate").glob("*.bin")
+    whole = weights.read_bytes()
+    weights.write_bytes(whole[:999] + bytes(len(whole) - 999))
+    assert runtime_for(classifier, Msp(), CPU).name == "openvino"
+    assert weights.read_bytes() == whole
+
+    monkeypatch.setattr(export, "export", lambda _: 1 / 0)
+    assert runtime_for(classifier, Msp(), CPU).name == "openvino"  # from the cache
+    weights.unlink()
+    eager = runtime_for(classifier, Msp(), CPU)
+    assert eager.name == "eager"
+    assert relative_error(eager.run(images).pooled, expected) < 1e-4
+
+
+def test_label_files_as_people_save_them(tmp_path):
+    (tmp_path / "windows.txt").write_bytes("\ufeffcafé \r\ntea, green\r\n\r\n".encode())
+    (tmp_path / "list.json").write_text('["caf\\u00e9", "tea, green"]')
+    assert read_labels(tmp_path / "windows.txt") == read_labels(tmp_path / "list.json") == ["café", "tea, green"]
+    (tmp_path / "utf16.txt").write_text("a\nb", "utf-16")
+    with pytest.raises(ModelError, match="Save it as UTF-8"):
+        read_labels(tmp_path / "utf16.txt")
