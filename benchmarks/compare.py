@@ -21,7 +21,6 @@ from benchmarks.servers import Oodgate, Server, free_port, wait_for
 from benchmarks.setups import SETUP_VARIABLE, Setup, candidates
 from oodgate.processes import usable_cores
 
-CONNECTIONS = 1, 64, 512
 PEERS: tuple[Literal["mosec", "LitServe"], ...] = "mosec", "LitServe"
 _CHECKED_PHOTOS = 64
 
@@ -36,8 +35,8 @@ class Row:
 
 
 class Comparison:
-    def __init__(self, photos: list[bytes], seconds: int) -> None:
-        self.photos, self.seconds = photos, seconds
+    def __init__(self, photos: list[bytes], seconds: int, connections: list[int]) -> None:
+        self.photos, self.seconds, self.connections = photos, seconds, sorted(connections)
         self.rows: list[Row] = []
         self.device = "auto"
         self._reference: list[dict[str, Any]] = []
@@ -50,27 +49,23 @@ class Comparison:
             workload, self.device = load.raw(self.photos), runtime["device"]
             self._reference = self._reference or self._answers(server, workload)
             self._check(name, server, workload, exact=runtime["precision"] != "int8")
-            for connections in CONNECTIONS:
+            for connections in self.connections:
                 self._measure(name, "defaults", server, workload, connections)
 
     def peer(self, name: str, setups: list[Setup]) -> Setup:
         """Each connection count gets the set-up that did best in a trial. Returns the one for many connections."""
-        trials = {}
-        for setup in setups:
-            with self._serving(setup) as (server, workload):
-                trials[setup] = [
-                    load.drive(server, workload, c, self.seconds // 2).rate for c in self._trial_connections()
-                ]
-            print(f"{name}, {setup}: {', '.join(f'{rate:.1f}' for rate in trials[setup])} a second", file=sys.stderr)
-        best = {
-            c: max(trials, key=lambda setup: trials[setup][index]) for index, c in enumerate(self._trial_connections())
+        # 64 connections already saturate a CPU, so more need no trial of their own there.
+        tried_at = {count: min(count, 64) if self.device == "cpu" else count for count in self.connections}
+        trials = {setup: self._trial(setup, set(tried_at.values())) for setup in setups if len(setups) > 1}
+        chosen = {
+            count: max(trials, key=lambda setup: trials[setup][trial], default=setups[0])
+            for count, trial in tried_at.items()
         }
-        chosen = {connections: best.get(connections, best[64]) for connections in CONNECTIONS}
         for setup in dict.fromkeys(chosen.values()):
             with self._serving(setup) as (server, workload):
-                for connections in (c for c in CONNECTIONS if chosen[c] == setup):
+                for connections in (c for c in self.connections if chosen[c] == setup):
                     self._measure(name, str(setup), server, workload, connections)
-        return chosen[CONNECTIONS[-1]]
+        return chosen[self.connections[-1]]
 
     def best_peer(self, connections: int) -> Row:
         rivals = (row for row in self.rows if row.name in PEERS and row.connections == connections)
@@ -89,8 +84,11 @@ class Comparison:
             )
         return "\n".join(lines)
 
-    def _trial_connections(self) -> tuple[int, ...]:
-        return CONNECTIONS[:2] if self.device == "cpu" else CONNECTIONS  # 64 connections already saturate a CPU
+    def _trial(self, setup: Setup, counts: set[int]) -> dict[int, float]:
+        with self._serving(setup) as (server, workload):
+            rates = {count: round(load.drive(server, workload, count, self.seconds // 2).rate, 1) for count in counts}
+        print(f"{setup.server}, {setup}: {rates}", file=sys.stderr)
+        return rates
 
     @contextlib.contextmanager
     def _serving(self, setup: Setup) -> Iterator[tuple[Server, load.Workload]]:
@@ -119,7 +117,10 @@ class Comparison:
         scores, classes = (
             [[answer[key] for answer in answers] for answers in both] for key in ("ood_score", "class_index")
         )
-        agreement, shift = np.equal(*classes).mean(), np.abs(np.subtract(*scores)).mean() / np.std(scores[0])
+        agreement, shift = (
+            np.equal(classes[0], classes[1]).mean(),
+            np.abs(np.subtract(scores[0], scores[1])).mean() / np.std(scores[0]),
+        )
         if agreement < 0.85 or (exact and shift > 0.1):
             raise SystemExit(
                 f"{name} gives other answers: {agreement:.0%} of classes agree, scores are {shift:.2f} spreads off."
@@ -129,12 +130,13 @@ class Comparison:
 def main() -> None:
     parser = argument_parser(__doc__)
     parser.add_argument("--seconds", type=int, default=15, help="for each measurement")
+    parser.add_argument("--connections", type=int, nargs="+", default=[1, 64, 512], help="to measure at")
     parser.add_argument("--no-int8", action="store_true", help="leave out the int8 row")
     parser.add_argument("--json", type=Path, help="write the rows here")
     parser.add_argument("--chart", type=Path, help="write an SVG chart here")
     options = parser.parse_args()
     inputs = Inputs(options)
-    bundle, comparison = inputs.bundle(), Comparison(inputs.photos(), options.seconds)
+    bundle, comparison = inputs.bundle(), Comparison(inputs.photos(), options.seconds, options.connections)
 
     comparison.oodgate("oodgate", bundle, options.device)
     if comparison.device == "cpu" and not options.no_int8:
@@ -142,7 +144,7 @@ def main() -> None:
     best = {
         peer: comparison.peer(peer, candidates(peer, str(bundle), comparison.device, usable_cores())) for peer in PEERS
     }
-    winner = best[PEERS[PEERS.index(comparison.best_peer(64).name)]]
+    winner = best[PEERS[PEERS.index(comparison.best_peer(max(options.connections)).name)]]
     # Our runtime spreads a batch over all the cores by itself. Two workers keep it fed.
     ours = msgspec.structs.replace(
         winner, our_runtime=True, workers=2, threads=1, batch=max(winner.batch, 2 * usable_cores())

@@ -66,7 +66,9 @@ class Inputs:
                 source = ["--checkpoint", self._random_weights(Path(scratch))] if options.random_weights else []
                 images = ["--images", options.fit_images or self.photo_folder(), "--holdout", "0.4"]
                 command = [*OODGATE, "fit", "--model", options.model, *source, *images, "--precision", precision]
-                subprocess.run([*command, "--only", "epa", "--out", out], check=True, stdout=subprocess.DEVNULL)
+                subprocess.run(
+                    list(map(str, [*command, "--only", "epa", "--out", out])), check=True, stdout=subprocess.DEVNULL
+                )
         return out
 
     def _random_weights(self, folder: Path) -> Path:

@@ -30,7 +30,7 @@ def test_it_keeps_its_promise_and_catches_most_outliers(data, default_server):
 
 
 def test_the_heat_map_points_at_a_pasted_texture(data, default_server):
-    rng, hits = np.random.default_rng(0), []
+    rng, patches, peaks = np.random.default_rng(0), [], []
     photos, textures = (spread(image_files(data / folder), 60) for folder in ("imagenet/test", "ood/textures"))
     for photo, texture in zip(photos, textures, strict=True):
         canvas, (left, top) = (
@@ -41,7 +41,10 @@ def test_the_heat_map_points_at_a_pasted_texture(data, default_server):
         heat = default_server.http.post("/explain", content=encoded(canvas, "PNG")).json()["heat_map"]
         cell = (np.array(divmod(np.argmax(heat["values"]), 7))[::-1] + 0.5) / 7
         corners = np.reshape(heat["box"], (2, 2)) * canvas.size
-        x, y = corners[0] + cell * (corners[1] - corners[0])
-        hits.append(left <= x < left + 90 and top <= y < top + 90)
-    print(f"{sum(hits)} of {len(hits)} hits")
-    assert np.mean(hits) > 0.6  # always pointing at the very middle would hit 44%, and at random 16%
+        peaks.append(corners[0] + cell * (corners[1] - corners[0]))
+        patches.append((left, top))
+    offsets = np.array(peaks)[:, None] - np.array(patches)
+    on_patch = ((offsets >= 0) & (offsets < 90)).all(2)
+    hits, chance = on_patch.diagonal().mean(), on_patch[~np.eye(60, dtype=bool)].mean()  # chance: another photo's patch
+    print(f"hits {hits:.0%}, chance {chance:.0%}")
+    assert hits > 2 * chance

@@ -9,7 +9,7 @@ import timm
 from benchmarks.inputs import encoded, made_up_photo
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import ExifTags, Image, ImageCms, ImageOps
+from PIL import ExifTags, Image, ImageCms, ImageOps, PngImagePlugin
 
 from oodgate.imaging.decode import decode
 from oodgate.imaging.header import probe
@@ -122,6 +122,12 @@ def test_deep_samples_are_scaled(kind, dtype, white):
     grey = PHOTO.convert("L")
     deep = Image.fromarray((np.asarray(grey) / 255 * white).astype(dtype))
     assert difference(encoded(deep, kind), grey.convert("RGB")).max() <= 1
+
+
+def test_a_png_with_a_long_editing_history():
+    notes = PngImagePlugin.PngInfo()
+    notes.add_itxt("XML:com.adobe.xmp", "<rdf:li>xmp.did</rdf:li>" * 100_000, zip=True)
+    assert difference(encoded(PHOTO, "PNG", pnginfo=notes), PHOTO).max() <= 2
 
 
 def test_only_jpegs_that_need_no_care_may_go_to_the_gpu():

@@ -23,7 +23,7 @@ def image(tmp_path_factory, default_model):
         for name in names:
             (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, source / target)
     (step,) = re.findall(r"^RUN (.* cuda /opt/oodgate)$", dockerfile, re.MULTILINE)
-    run(*shlex.split(step.replace("/opt/oodgate", str(prefix))), cwd=source)
+    run(*shlex.split(step.replace("/opt/oodgate", str(prefix))), cwd=source, env=os.environ | {"PIP_COMPILE": "0"})
     shutil.rmtree(source)
     yield prefix
     shutil.rmtree(prefix)

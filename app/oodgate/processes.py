@@ -16,7 +16,7 @@ def spawn(
     with theirs:
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", module, *arguments],  # -P: the user's working folder is not on the path
-            stdin=theirs,
+            stdin=theirs.fileno(),
             pass_fds=keep_fds,
             env={**os.environ, "OPENBLAS_NUM_THREADS": "1", **(env or {})},
             process_group=0,

@@ -10,7 +10,7 @@ from oodgate.imaging.header import Header
 
 
 def zmq_socket(kind: int) -> "zmq.Socket[bytes]":
-    socket = zmq.Context.instance().socket(kind)
+    socket: zmq.Socket[bytes] = zmq.Context.instance().socket(kind)
     socket.hwm = 0  # a send never blocks or drops: admission is what bounds the queue
     socket.linger = 0
     return socket

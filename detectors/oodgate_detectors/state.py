@@ -29,7 +29,9 @@ def to_state(value: object, tensors: dict[str, Tensor]) -> Any:
 def from_state(state: Any, tensor_named: Callable[[str], Tensor]) -> Any:
     match state:
         case {"method": name, **values}:
-            return method_named(name)(**{field: from_state(value, tensor_named) for field, value in values.items()})
+            return method_named(name)(
+                **{str(field): from_state(value, tensor_named) for field, value in values.items()}
+            )
         case {"tensor": name}:
             return tensor_named(name)
         case list():

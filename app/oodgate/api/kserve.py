@@ -141,7 +141,7 @@ def _respond(inference: _Inference, verdicts: list[Prediction]) -> Response:
     outputs, blobs = [], []
     for wanted in inference.outputs or map(_Output, OUTPUTS):
         values, datatype = [getattr(verdict, wanted.name) for verdict in verdicts], OUTPUTS[wanted.name]
-        output = {"name": wanted.name, "datatype": datatype, "shape": [len(values)]}
+        output: dict[str, Any] = {"name": wanted.name, "datatype": datatype, "shape": [len(values)]}
         binary = wanted.parameters.binary_data
         if inference.parameters.binary_data_output if binary is None else binary:
             blobs.append(_pack(values, datatype))

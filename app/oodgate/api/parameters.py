@@ -16,7 +16,7 @@ class Parameters(BaseModel):
     false_alarm_rate: float | None = Field(
         default=None, ge=1e-9, lt=1, description="Decide at this rate instead of the bundle's."
     )
-    timeout_ms: float | None = Field(default=None, gt=0, alias=TIMEOUT_HEADER, description="Shortens the deadline.")
+    timeout_ms: float | None = Field(default=None, gt=0, alias="X-Timeout-Ms", description="Shortens the deadline.")
 
 
 _DEFAULTS = Parameters()

@@ -48,7 +48,7 @@ class Promise(Struct, frozen=True):
 
 
 class HeatMapCheck(Struct, frozen=True):
-    """How often the hottest cell lay on a foreign patch pasted into a fit image."""
+    """How often the hottest cell lay on a foreign patch pasted into a held-out image."""
 
     hits: int
     trials: int

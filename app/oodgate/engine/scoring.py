@@ -33,6 +33,5 @@ def explain(scored: Scored, runtime: Runtime, subspace: Residual | None, outputs
 
 
 def heat_of(runtime: Runtime, subspace: Residual, outputs: Outputs, row: int) -> Tensor | None:
-    spatial, pooled = outputs.maps[row].float().cpu(), outputs.pooled[row].cpu()
     with runtime.backbone_lock:
-        return heat_map(runtime.classifier.backbone, subspace, spatial, pooled)
+        return heat_map(runtime.classifier.backbone, subspace, outputs.maps[row].float().cpu())

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import msgspec
 import pi_heif
-from PIL import ExifTags, Image, ImageFile, JpegImagePlugin
+from PIL import ExifTags, Image, ImageFile, JpegImagePlugin, PngImagePlugin, UnidentifiedImageError
 
 from oodgate.errors import Code, RefusalError
 from oodgate.imaging.colour import srgb_transform
@@ -32,6 +32,7 @@ _SIGNATURE = re.compile(b"|".join(b"(?P<%b>%b)" % (n.encode(), s) for n, s in SI
 _RAN_OUT = re.compile(r"truncated|end of file|not enough (image )?data|eof", re.IGNORECASE)
 
 pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+PngImagePlugin.MAX_TEXT_CHUNK = 16 * 2**20  # editors leave megabytes of XMP history in ordinary files
 Image.MAX_IMAGE_PIXELS = None  # probe() applies the configured limit
 warnings.filterwarnings("ignore", module=r"PIL\.")  # broken metadata is ignored, and callers cannot fill the log
 
@@ -82,7 +83,7 @@ def opened(data: bytes, stream_type: type[io.BytesIO] = io.BytesIO) -> Iterator[
         yield Image.open(stream, formats=[kind])
     except RefusalError:
         raise
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         if kind != "WEBP" and stream.tell() >= len(data):
             raise _truncated(kind) from error
         raise RefusalError(Code.CORRUPT_IMAGE, f"The {kind} header is damaged or cut short.") from error

@@ -1,12 +1,15 @@
 """Loading a timm classifier with its real weights, its preprocessing and its class names."""
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import timm
 import torch
+from huggingface_hub import constants as hub_settings
 from timm.models._hub import save_for_hf
 
 from oodgate.bundle.manifest import MODEL_FOLDER, ModelRecord
@@ -47,17 +50,36 @@ class Classifier:
     @classmethod
     def from_bundle(cls, bundle: Bundle) -> "Classifier":
         manifest, record = bundle.manifest, bundle.manifest.model
-        network = _create(f"local-dir:{bundle.path / MODEL_FOLDER}" if record.bundled else record.name)
-        if (found := _weights_hash(network)) != record.weights_sha256:
-            raise ModelError(
-                f"The weights of {record.name} have the hash {found}, but the bundle was fitted on "
-                f"{record.weights_sha256}. Its threshold does not hold for other weights; fit again."
-            )
+        name = f"local-dir:{bundle.path / MODEL_FOLDER}" if record.bundled else record.name
+        try:
+            with _hub_offline():  # a restart must not wait for the hub, nor fail because the hub has newer weights
+                network = _with_hash(name, record)
+        except ModelError:
+            network = _with_hash(name, record)
         backbone = _open_up(record.name, network, manifest.preprocessing)
         return cls(record, backbone, manifest.preprocessing, manifest.labels, manifest.label_ids)
 
     def save_weights(self, bundle_folder: Path) -> None:
         save_for_hf(self.backbone.network, str(bundle_folder / MODEL_FOLDER), safe_serialization=True)
+
+
+@contextmanager
+def _hub_offline() -> Iterator[None]:
+    before, hub_settings.HF_HUB_OFFLINE = hub_settings.HF_HUB_OFFLINE, True
+    try:
+        yield
+    finally:
+        hub_settings.HF_HUB_OFFLINE = before
+
+
+def _with_hash(name: str, record: ModelRecord) -> Any:
+    network = _create(name)
+    if (found := _weights_hash(network)) != record.weights_sha256:
+        raise ModelError(
+            f"The weights of {record.name} have the hash {found}, but the bundle was fitted on "
+            f"{record.weights_sha256}. Its threshold does not hold for other weights; fit again."
+        )
+    return network
 
 
 def _create(name: str, checkpoint: Path | None = None, input_size: int | None = None) -> Any:

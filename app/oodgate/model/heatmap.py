@@ -11,8 +11,8 @@ from oodgate.model.backbone import Backbone
 from oodgate_detectors.methods.residual import Residual
 
 
-def heat_map(backbone: Backbone, subspace: Residual, spatial: Tensor, pooled: Tensor) -> Tensor | None:
-    """How nearly each cell points along the whole image's residual, from 0 to 1. None if there is no grid of cells."""
+def heat_map(backbone: Backbone, subspace: Residual, spatial: Tensor) -> Tensor | None:
+    """From 0 to 1 for each cell of the last feature map. None if the model has no such grid."""
     cells = _cells(backbone.network, spatial)
     if cells is None:
         return None
@@ -20,8 +20,10 @@ def heat_map(backbone: Backbone, subspace: Residual, spatial: Tensor, pooled: Te
         local = backbone.pool(cells.flatten(0, 1))  # z as if the whole image were like that cell
     except (RuntimeError, AssertionError):  # attention pooling can insist on its full grid
         return None
-    _, residual = subspace.split(pooled[None])
-    heat = (functional.normalize(local - subspace.origin) @ residual[0]).view(cells.shape[:2])
+    residuals = subspace.split(local)[1] / (local - subspace.origin).norm(dim=1, keepdim=True).clamp(min=1e-12)
+    grid = (residuals - residuals.mean(0)).T.reshape(-1, *cells.shape[:2])
+    # Every cell has some residual, but it is noise unless the cells around it leave the subspace the same way.
+    heat = (grid * functional.avg_pool2d(grid, 3, stride=1, padding=1)).sum(0)
     return (heat - heat.min()) / (heat.max() - heat.min()).clamp(min=torch.finfo().tiny)
 
 

@@ -48,9 +48,9 @@ def refuse_if_useless(bundle: Bundle) -> None:
 
 def paste_patch(photo: Pixels, foreign: Pixels, rng: Generator) -> tuple[Pixels, Pixels]:
     """The photo with part of the foreign image somewhere on it, and a mask of where."""
-    mask = np.zeros(photo.shape[:2], np.uint8)
-    height, width = (int(_PATCH_SHARE * side) for side in mask.shape)
-    top, left = rng.integers(mask.shape[0] - height + 1), rng.integers(mask.shape[1] - width + 1)
+    size = np.array(photo.shape[:2])
+    mask, (height, width) = np.zeros(size, np.uint8), (_PATCH_SHARE * size).astype(int)
+    top, left = rng.integers(size[0] - height + 1), rng.integers(size[1] - width + 1)
     mask[top : top + height, left : left + width] = 1
     return np.where(mask[..., None], foreign, photo), mask
 

@@ -100,6 +100,9 @@ def fit(request: FitRequest) -> Manifest:
             )
             tensors: dict[str, Tensor] = {}
             states = fit_detectors(data, names, tensors)
+            # Fit images have almost no residual, so any patch would stand out on them.
+            unseen = [sides.calibration.paths[row] for row in sides.calibration_rows.tolist()]
+            photos = decoded(runner, spread(unseen, checks.PHOTOS_NEEDED), "Photos for the heat map")
             heat_map = checks.check_heat_map(runner, to_state(data.fitted(Residual), tensors), tensors, photos)
 
         # From here on the detectors are the stored float32 ones, exactly as they will serve.

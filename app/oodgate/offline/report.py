@@ -78,7 +78,7 @@ def _roc(inliers: Scores, outliers: Scores) -> str:
     return _points(alarms, caught)
 
 
-def _points(x: np.ndarray, y: np.ndarray) -> str:
+def _points(x: Any, y: Any) -> str:
     return " ".join(f"{across:.3f},{1 - up:.3f}" for across, up in zip(x, y, strict=True))
 
 

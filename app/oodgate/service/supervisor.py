@@ -1,6 +1,8 @@
 """Signals, the listening socket, and the front processes."""
 
 import asyncio
+import contextlib
+import resource
 import signal
 import socket
 import tempfile
@@ -26,6 +28,9 @@ def serve(settings: Settings) -> None:
     Bundle.open(settings.bundle, verify=False)  # a wrong path should not cost the seconds that an engine takes to start
     if settings.capture_dir:
         settings.capture_dir.mkdir(parents=True, exist_ok=True)
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError):  # macOS refuses its own "unlimited"
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # each waiting caller holds one
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     with (
         socket.create_server((settings.host, settings.port), family=family, backlog=4096) as listener,

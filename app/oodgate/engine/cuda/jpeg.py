@@ -1,6 +1,5 @@
 """Batches of plain JPEGs to model-sized pixels, without leaving the GPU."""
 
-
 import torch
 from torch import Tensor
 from torchcodec.decoders import decode_jpeg

@@ -36,7 +36,7 @@ def _geometry(preprocessing: Preprocessing, height: int, width: int) -> tuple[in
 
 
 @triton.jit
-def _window(axis, position, radius: tl.constexpr):
+def _window(axis: tl.tensor, position: tl.tensor, radius: tl.constexpr) -> tuple[tl.tensor, ...]:
     """Along one axis, the source pixels that each output position draws on."""
     size, offset, length = tl.load(axis).to(tl.int32), tl.load(axis + 3), tl.load(axis + 4)
     start, scale = tl.load(axis + 1), tl.load(axis + 2)
@@ -52,7 +52,7 @@ def _window(axis, position, radius: tl.constexpr):
 
 
 @triton.jit
-def _weight(index, size, distance, radius: tl.constexpr):
+def _weight(index: tl.tensor, size: tl.tensor, distance: tl.tensor, radius: tl.constexpr) -> tl.tensor:
     d = tl.abs(distance)
     if radius == 1:
         weight = 1.0 - d
@@ -62,14 +62,14 @@ def _weight(index, size, distance, radius: tl.constexpr):
 
 
 @triton.jit
-def _level(total, weights):
+def _level(total: tl.tensor, weights: tl.tensor) -> tl.tensor:
     return tl.minimum(tl.maximum(tl.floor(total / weights + 0.5), 0.0), 255.0)
 
 
 @triton.jit
 def _resize(
-    table,
-    batch,
+    table: tl.tensor,
+    batch: tl.tensor,
     columns: tl.constexpr,
     height: tl.constexpr,
     width: tl.constexpr,
@@ -78,7 +78,7 @@ def _resize(
     fill_blue: tl.constexpr,
     radius: tl.constexpr,
     block: tl.constexpr,
-):
+) -> None:
     image = tl.program_id(1)
     pixel = tl.program_id(0) * block + tl.arange(0, block)
     row = table + image * columns
