@@ -2,12 +2,14 @@
 
 import functools
 import io
+import re
 import subprocess
 import tempfile
 import time
 import timeit
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import timm
@@ -62,50 +64,36 @@ def seconds_for(action: Callable[[], object], repeats: int = 1) -> float:
 
 
 def command_rate(command: Callable[[Path], list[object]], photos: list[bytes]) -> str:
-    """The rate of the images that a longer run adds, and the time that any run takes besides."""
-    times = []
-    for copies in 1, 1 + _COPIES:
-        with tempfile.TemporaryDirectory() as folder:
-            (images := Path(folder, "images")).mkdir()
-            for index, photo in enumerate(photos * copies):
-                (images / f"{index}.jpg").write_bytes(photo)
-            arguments = list(map(str, [*OODGATE, *command(images)]))
-            times.append(seconds_for(functools.partial(subprocess.run, arguments, check=True, capture_output=True)))
-    rate = _COPIES * len(photos) / (times[1] - times[0])
-    return f"{rate:.1f}, after {times[0] - len(photos) / rate:.0f} s fixed"
+    """The rate that its first progress bar ends on, and the time that all else takes."""
+    with tempfile.TemporaryDirectory() as folder:
+        (images := Path(folder, "images")).mkdir()
+        for index, photo in enumerate(photos * _COPIES):
+            (images / f"{index}.jpg").write_bytes(photo)
+        started = time.monotonic()
+        progress = subprocess.run(list(map(str, [*OODGATE, *command(images)])), check=True, capture_output=True).stderr
+        seconds = time.monotonic() - started
+    rate = float(re.findall(rb"100%[^\r\n]*?([\d.]+)image/s", progress)[0])
+    return f"{rate:.1f}, and {seconds - _COPIES * len(photos) / rate:.0f} s besides"
 
 
-def main() -> None:
-    parser = argument_parser(__doc__)
-    parser.add_argument("--seconds", type=int, default=15, help="for each measurement")
-    options = parser.parse_args()
-    inputs = Inputs(options)
-    bundle, photos = inputs.bundle(), inputs.photos()
-    pictures = [Image.open(io.BytesIO(photo)).convert("RGB") for photo in photos[:32]]
-    large = [enlarged(picture, (4000, 3000)) for picture in pictures[:4]]
-    loads = workloads(photos, pictures, large)
-    print(f"| way in | {options.model} |\n| --- | --- |")
+def time_client(server: Oodgate, kinds: dict[str, list[Any]], concurrency: int) -> None:
+    with Client(server.url) as client:
+        for name, images in kinds.items():
+            seconds = seconds_for(functools.partial(client.predict_many, images, concurrency=concurrency))
+            report(f"client `predict_many`, {name}", f"{len(images) / seconds:.1f}")
 
-    with Oodgate("--bundle", bundle, "--device", options.device) as server:
-        report("start to ready", f"{time.monotonic() - server.started:.1f} s")
-        connections = 4 * server.http.get("/info").json()["runtime"]["batch_size"]
-        for name, workload in loads.items():
-            result = load.drive(server, workload, connections // workload.images_each, options.seconds)
-            report(name, f"{result.rate:.1f}" + f" ({result.failures} failed)" * bool(result.failures))
-        with Client(server.url) as client:
-            for name, images in ("bytes", photos * 3), ("Pillow images", pictures * 12):
-                seconds = seconds_for(functools.partial(client.predict_many, images, concurrency=connections))
-                report(f"client `predict_many`, {name}", f"{len(images) / seconds:.1f}")
 
-    device = "--device", options.device
-    report("`oodgate score`", command_rate(lambda images: ["score", "--bundle", bundle, *device, images], photos))
-    model = options.model if not options.random_weights else bundle / "model"
-    fit = "fit", "--model", model, *device, "--holdout", 0.5
+def time_commands(bundle: Path, model: object, device: str, photos: list[bytes]) -> None:
+    score, fit = ["score", "--bundle", bundle], ["fit", "--model", model, "--holdout", 0.5]
+    report("`oodgate score`", command_rate(lambda images: [*score, "--device", device, images], photos))
     report(
-        "`oodgate fit`", command_rate(lambda images: [*fit, "--images", images, "--out", images.parent / "b"], photos)
+        "`oodgate fit`",
+        command_rate(lambda images: [*fit, "--device", device, "--images", images, "--out", images.parent / "b"], photos),
     )
 
-    network = timm.create_model(options.model).eval()
+
+def time_plain_timm(model: str, bundle: Path, photos: list[bytes], large: list[bytes]) -> None:
+    network = timm.create_model(model).eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
 
     def prepared(file: bytes) -> torch.Tensor:
@@ -124,6 +112,31 @@ def main() -> None:
     report(
         "decode and resize 12 megapixels", f"{1000 * ours:.0f} ms; Pillow with timm's transform {1000 * theirs:.0f} ms"
     )
+
+
+def main() -> None:
+    parser = argument_parser(__doc__)
+    parser.add_argument("--seconds", type=int, default=15, help="for each measurement")
+    parser.add_argument("--brief", action="store_true", help="only raw JPEGs and the plain loop")
+    options = parser.parse_args()
+    inputs = Inputs(options)
+    bundle, photos = inputs.bundle(), inputs.photos()
+    pictures = [Image.open(io.BytesIO(photo)).convert("RGB") for photo in photos[:32]]
+    large = [enlarged(picture, (4000, 3000)) for picture in pictures[:4]]
+    loads = list(workloads(photos, pictures, large).items())
+    print(f"| way in | {options.model} |\n| --- | --- |")
+
+    with Oodgate("--bundle", bundle, "--device", options.device) as server:
+        report("start to ready", f"{time.monotonic() - server.started:.1f} s")
+        connections = 4 * server.http.get("/info").json()["runtime"]["batch_size"]
+        for name, workload in loads[:1] if options.brief else loads:
+            result = load.drive(server, workload, connections // workload.images_each, options.seconds)
+            report(name, f"{result.rate:.1f}" + f" ({result.failures} failed)" * bool(result.failures))
+        if not options.brief:
+            time_client(server, {"bytes": photos * 3, "Pillow images": pictures * 12}, connections)
+    if not options.brief:
+        time_commands(bundle, bundle / "model" if options.random_weights else options.model, options.device, photos)
+    time_plain_timm(options.model, bundle, photos, large)
 
 
 if __name__ == "__main__":

@@ -60,7 +60,6 @@ class Front:
         timeout = min(self.settings.timeout, (parameters.timeout_ms or float("inf")) / 1000)
         self._check_length(int(request.headers.get("content-length", 0)))
         self.switchboard.link()
-        self.admission.check(1, timeout)  # before the body is read, while refusing is cheap
 
         body = await self._read(request)
         try:

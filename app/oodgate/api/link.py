@@ -81,7 +81,8 @@ class Switchboard:
     def follow(self, engine: EngineReady | None, retiring: list[str], fronts: int) -> None:
         if engine and engine.address not in self._links:
             self._links[engine.address] = EngineLink(engine, self._address)
-            self._admission.assume(engine.seconds_per_image * fronts)
+            if self.current is None:  # in a reload the new engine timed itself while sharing the cores
+                self._admission.assume(engine.seconds_per_image * fronts)
         self.current = self._links[engine.address] if engine else None
         for address, link in list(self._links.items()):
             if link is not self.current and address not in retiring:

@@ -1,4 +1,4 @@
-"""What happens around every route: request ids, API keys, error replies and the access log."""
+"""What happens around every route: request ids, API keys, shedding, error replies and the access log."""
 
 import hashlib
 import hmac
@@ -44,6 +44,8 @@ class Envelope:
         try:
             if self._key_hashes and path not in OPEN_PATHS:
                 self._check_key(headers.get(b"authorization", b""))
+            if scope["method"] == "POST":  # shed before routing and reading, while refusing is cheap
+                self._front.admission.check(1, self._front.settings.timeout)
             await self._app(scope, receive, send_with_id)
         except RefusalError as refusal:
             entry["error"], failure = refusal.code, self._error_response(refusal, path)

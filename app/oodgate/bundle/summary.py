@@ -29,6 +29,7 @@ def summarise(bundle: Bundle) -> dict[str, Any]:
         "samples": msgspec.to_builtins(manifest.samples),
         "detector": manifest.detector,
         "detectors": list(manifest.detectors),
+        "pca_fusion_is": manifest.detectors.get("pca-fusion", {}).get("chosen", {}).get("method"),
         **msgspec.to_builtins(manifest.promise),
         "probes": {
             kind: {"caught": int((scores >= gamma).sum()), "of": len(scores)}

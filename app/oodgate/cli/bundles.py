@@ -107,7 +107,7 @@ def _describe(path: Path) -> None:
         "Probes caught": ", ".join(f"{kind} {p['caught']}/{p['of']}" for kind, p in facts["probes"].items()),
         "Heat map": ("served" if heat["served"] else "left out")
         + ": it found {hits} of {trials} pasted patches, where chance is {chance:.0%}".format(**heat),
-        "Holds": ", ".join(facts["detectors"]),
+        "Holds": ", ".join(facts["detectors"]).replace("pca-fusion", "pca-fusion (as {pca_fusion_is})"),
     }
     for title, template in lines.items():
         click.echo(f"{title:15}{template.format(**facts)}")

@@ -32,7 +32,7 @@ async function loadInfo() {
 function addRow(table, name, share, text) {
   const row = table.insertRow();
   row.append(Object.assign(document.createElement("th"), { scope: "row", textContent: name }));
-  row.insertCell().append(Object.assign(document.createElement("meter"), { value: share, ariaHidden: "true" }));
+  row.insertCell().append(Object.assign(document.createElement("progress"), { value: share, ariaHidden: "true" }));
   row.insertCell().textContent = text;
 }
 
