@@ -88,7 +88,9 @@ def time_commands(bundle: Path, model: object, device: str, photos: list[bytes])
     report("`oodgate score`", command_rate(lambda images: [*score, "--device", device, images], photos))
     report(
         "`oodgate fit`",
-        command_rate(lambda images: [*fit, "--device", device, "--images", images, "--out", images.parent / "b"], photos),
+        command_rate(
+            lambda images: [*fit, "--device", device, "--images", images, "--out", images.parent / "b"], photos
+        ),
     )
 
 

@@ -94,7 +94,7 @@ def test_no_accepted_fit_set_gives_a_degenerate_detector(count, width, classes, 
     features.pooled[0] *= 1000 if odd else 1
     data = world.fit_set(features)
     epa = data.fitted(METHODS["epa"])
-    assert epa.beta * epa.angle.score(data.sample(count)).median() <= 4.001 * np.log(classes)
+    assert epa.beta * data.each(epa.angle.score).median() <= 4.001 * np.log(classes)
     fresh = world.inliers(10)
     assert all(as_served(data.fitted(method)).score(fresh).isfinite().all() for method in METHODS.values())
 

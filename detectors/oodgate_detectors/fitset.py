@@ -60,23 +60,24 @@ class FitSet:
         """Fitting is done in float64."""
         return Features(features.pooled.double(), features.stage.double(), self.head)
 
-    def chunks(self, most: int | None = None) -> Iterator[Features]:
-        return map(self.widened, self.store.chunks(self._spread(most or len(self))))
+    def chunks(self) -> Iterator[Features]:
+        return map(self.widened, self.store.chunks(self.rows))
 
     def each(self, value: Callable[[Features], Tensor]) -> Tensor:
         """One pass that keeps a number for each image."""
-        return torch.cat([value(chunk) for chunk in self.chunks()])
+        # Filled in place: small results kept between large chunks would pin gigabytes of freed heap.
+        values = torch.empty(len(self), dtype=torch.float64)
+        for part, chunk in zip(values.split(CHUNK_ROWS), self.chunks(), strict=True):
+            part.copy_(value(chunk))
+        return values
 
     def sample(self, most: int) -> Features:
-        return self.widened(self.store.read(self._spread(most)))
-
-    def _spread(self, most: int) -> Tensor:
-        """All the rows, or at most so many, evenly spaced."""
-        return self.rows[:: math.ceil(len(self) / most)]
+        """All the images, or at most so many, evenly spaced. As stored, in float32."""
+        return self.store.read(self.rows[:: math.ceil(len(self) / most)])
 
     def moments(self, view: Callable[[Features], Tensor]) -> Moments:
         chunks = zip(map(view, self.chunks()), self._classes.split(CHUNK_ROWS), strict=True)
-        return Moments(chunks, view(self.sample(1)).shape[1], len(self.head.bias))
+        return Moments(chunks, view(self.widened(self.sample(1))).shape[1], len(self.head.bias))
 
     @cached_property
     def pooled(self) -> Moments:
@@ -88,7 +89,7 @@ class FitSet:
 
     @cached_property
     def _classes(self) -> Tensor:
-        return torch.where(self.labels == UNLABELLED, self.each(lambda x: x.logits.argmax(1)), self.labels)
+        return torch.where(self.labels == UNLABELLED, self.each(lambda x: x.logits.argmax(1)).long(), self.labels)
 
     @cached_property
     def trial(self) -> tuple["FitSet", Features]:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Self
 
-import torch
 from torch import Tensor
 
 from oodgate_detectors import DetectorError
@@ -23,7 +22,7 @@ class Knn(Detector):
 
     @classmethod
     def fit(cls, data: FitSet) -> Self:
-        bank = torch.cat([chunk.unit.float() for chunk in data.chunks(MAX_BANK)])  # too large to keep in float64
+        bank = data.sample(MAX_BANK).unit
         neighbours = data.options.neighbours or max(1, round(len(bank) * _NEIGHBOURS_PER_IMAGE))
         if neighbours > len(bank):
             raise DetectorError(f"neighbours={neighbours} is more than the {len(bank)} images in the bank.")
