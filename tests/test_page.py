@@ -38,6 +38,7 @@ def test_dropping_and_pasting(page, server, kind):
 def test_by_keyboard_on_a_phone_with_a_key_and_no_outside_assets(page, default_server):
     requests = []
     page.on("request", lambda request: requests.append(request.url))
+    page.on("filechooser", lambda _: None)  # interception starts some time after the first listener is added
     page.set_viewport_size({"width": 340, "height": 640})
     page.goto(default_server.url)
     for key, status in ("wrong", "not accepted"), ("first-key", "convnext_tiny"):
@@ -45,6 +46,7 @@ def test_by_keyboard_on_a_phone_with_a_key_and_no_outside_assets(page, default_s
         page.get_by_label("API key").fill(key)
         page.keyboard.press("Enter")
         expect(page.get_by_role("status")).to_contain_text(status)
+    expect(page.locator("#picker")).to_be_focused()
     with page.expect_file_chooser() as chooser:
         page.keyboard.press("Space")
     chooser.value.set_files(upload("a" * 200, page_of_text(0)))
