@@ -34,8 +34,11 @@ FROM runtime AS cuda
 RUN apt-get update && apt-get install -y --no-install-recommends gcc g++ libc6-dev && rm -rf /var/lib/apt/lists/*
 COPY --from=install-cuda /opt/oodgate /opt/oodgate
 # Not `auto`: without a GPU this image must fail, and not quietly serve at a hundredth of the rate.
+# `video` brings libnvcuvid, which nvJPEG needs for the GPU's JPEG engines. GKE mounts the driver in /usr/local/nvidia.
 ENV OODGATE_DEVICE=cuda \
-    NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility,video \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
+    PATH=$PATH:/usr/local/nvidia/bin \
     TRITON_CACHE_DIR=/cache/triton \
     TORCHINDUCTOR_CACHE_DIR=/cache/inductor
 USER 10001

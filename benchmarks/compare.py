@@ -113,6 +113,7 @@ class Comparison:
 
     def _check(self, name: str, server: Server, workload: load.Workload, exact: bool) -> None:
         """Decoders round differently, so scores need only be close. int8 has a fit, and so a scale, of its own."""
+        peer_on_gpu = name in PEERS and self.device != "cpu"
         both = self._reference, self._answers(server, workload)
         scores, classes = (
             [[answer[key] for answer in answers] for answers in both] for key in ("ood_score", "class_index")
@@ -121,7 +122,8 @@ class Comparison:
             np.equal(classes[0], classes[1]).mean(),
             np.abs(np.subtract(scores[0], scores[1])).mean() / np.std(scores[0]),
         )
-        if agreement < 0.85 or (exact and shift > 0.1):
+        # The peers' nvJPEG repeats chroma, which moves their scores about twice as far.
+        if agreement < 0.85 or (exact and shift > (0.3 if peer_on_gpu else 0.1)):
             raise SystemExit(
                 f"{name} gives other answers: {agreement:.0%} of classes agree, scores are {shift:.2f} spreads off."
             )
@@ -129,7 +131,7 @@ class Comparison:
 
 def main() -> None:
     parser = argument_parser(__doc__)
-    parser.add_argument("--seconds", type=int, default=15, help="for each measurement")
+    parser.add_argument("--seconds", type=int, default=5, help="for each measurement")
     parser.add_argument("--connections", type=int, nargs="+", default=[1, 64, 512], help="to measure at")
     parser.add_argument("--no-int8", action="store_true", help="leave out the int8 row")
     parser.add_argument("--json", type=Path, help="write the rows here")

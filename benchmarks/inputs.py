@@ -30,10 +30,20 @@ def encoded(image: Image.Image, kind: str = "JPEG", **options: Any) -> bytes:
     return file.getvalue()
 
 
+def save_random_weights(model: str, folder: Path) -> Path:
+    """A checkpoint that needs no download. Speed does not depend on the weights."""
+    import timm
+    import torch
+
+    torch.manual_seed(0)
+    torch.save(timm.create_model(model).state_dict(), folder / "random.pt")
+    return folder / "random.pt"
+
+
 def argument_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     parser.add_argument("--model", default="resnet50d.ra2_in1k", help="a timm name")
-    parser.add_argument("--random-weights", action="store_true", help="download nothing")
+    parser.add_argument("--pretrained", action="store_true", help="download the weights, instead of using random ones")
     parser.add_argument("--photos", type=Path, help="JPEGs to send; made-up ones otherwise")
     parser.add_argument("--fit-images", type=Path, help="images to fit on; the photos otherwise")
     parser.add_argument("--device", default="auto", help="as for oodgate")
@@ -60,21 +70,15 @@ class Inputs:
 
     def bundle(self, precision: str = "fp32") -> Path:
         options = self.options
-        out: Path = options.work / f"{options.model}{'-random' * options.random_weights}-{precision}"
+        out: Path = options.work / f"{options.model}-{'pretrained' if options.pretrained else 'random'}-{precision}"
         if not out.exists():
             with tempfile.TemporaryDirectory() as scratch:
-                source = ["--checkpoint", self._random_weights(Path(scratch))] if options.random_weights else []
+                source = (
+                    [] if options.pretrained else ["--checkpoint", save_random_weights(options.model, Path(scratch))]
+                )
                 images = ["--images", options.fit_images or self.photo_folder(), "--holdout", "0.4"]
                 command = [*OODGATE, "fit", "--model", options.model, *source, *images, "--precision", precision]
                 subprocess.run(
                     list(map(str, [*command, "--only", "epa", "--out", out])), check=True, stdout=subprocess.DEVNULL
                 )
         return out
-
-    def _random_weights(self, folder: Path) -> Path:
-        import timm
-        import torch
-
-        torch.manual_seed(0)
-        torch.save(timm.create_model(self.options.model).state_dict(), folder / "random.pt")
-        return folder / "random.pt"

@@ -3,6 +3,7 @@
 import base64
 import io
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,33 @@ from torchvision.transforms import v2
 
 from benchmarks.setups import SETUP_VARIABLE, Setup
 from oodgate.bundle.reader import Bundle
-from oodgate.engine.runtimes.choice import load_detector, resolve_device, runtime_for_bundle
+from oodgate.engine.backends import Needs
+from oodgate.engine.devices import resolve_device
+from oodgate.engine.runtimes.base import Encoded
+from oodgate.engine.selection import open_gate, scorer_for
 from oodgate.model.classifier import Classifier
-from oodgate_detectors.features import Features, Head
+
+
+class Decoder:
+    """Files to uint8 images of height x width x 3, by timm's transform or by torchcodec."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        shape = Bundle.open(Path(setup.bundle), verify=False).manifest.preprocessing
+        self.transform = timm.data.create_transform(
+            (3, shape.height, shape.width), interpolation=shape.interpolation, crop_pct=shape.crop_pct, normalize=False
+        )
+        resize = v2.Resize(shape.scaled_size[0], v2.InterpolationMode(shape.interpolation))
+        self.tensor_transform = v2.Compose([resize, v2.CenterCrop((shape.height, shape.width))])
+
+    def __call__(self, files: list[bytes]) -> list[Tensor]:
+        if self.setup.decoder == "pillow":
+            images = [self.transform(Image.open(io.BytesIO(file)).convert("RGB")) for file in files]
+        else:
+            from torchcodec.decoders import decode_jpeg
+
+            images = [self.tensor_transform(image) for image in decode_jpeg(files, device=self.setup.device)]
+        return [image.permute(1, 2, 0).contiguous() for image in images]
 
 
 class Model:
@@ -28,41 +53,25 @@ class Model:
 
     def __init__(self, setup: Setup) -> None:
         bundle = Bundle.open(Path(setup.bundle))
-        self.setup, self.manifest, self.device = setup, bundle.manifest, resolve_device(setup.device, "fp32")
+        self.manifest, self.device = bundle.manifest, resolve_device(setup.device, "fp32")
         self.calibration = bundle.calibration(self.manifest.detector)
         if setup.our_runtime:
-            self.runtime = runtime_for_bundle(bundle, setup.device, setup.batch)
+            gate = open_gate(bundle, Needs(device=self.device, batch_size=setup.batch, serving=True))
+            self.encode, self.scorer = gate.backend.runtime.encode, gate.scorer
         else:
-            self.detector = load_detector(bundle, self.manifest.detectors[self.manifest.detector], self.device)
-            self.backbone = Classifier.from_bundle(bundle).backbone.to(self.device)
-            self.head = Head(self.backbone.head.weight.to(self.device), self.backbone.head.bias.to(self.device))
+            classifier = Classifier.from_bundle(bundle)
+            self.encode, self.scorer = self.encode_eagerly, scorer_for(bundle, classifier, self.device)
+            self.backbone = classifier.backbone.to(self.device)
             self.backbone.dtype = torch.float16 if self.device.type == "cuda" else torch.float32
             self.backbone.network.to(self.backbone.dtype, memory_format=torch.channels_last)
-        torch.backends.cudnn.benchmark = False  # batches of every size arrive, and each new one would stall
         torch.set_num_threads(1 if setup.our_runtime else setup.threads)
-        shape = self.manifest.preprocessing
-        self.transform = timm.data.create_transform(
-            (3, shape.height, shape.width), interpolation=shape.interpolation, crop_pct=shape.crop_pct, normalize=False
-        )
-        resize = v2.Resize(shape.scaled_size[0], v2.InterpolationMode(shape.interpolation))
-        self.tensor_transform = v2.Compose([resize, v2.CenterCrop((shape.height, shape.width))])
 
-    def decode(self, files: list[bytes]) -> list[Tensor]:
-        if self.setup.decoder == "pillow":
-            return [self.transform(Image.open(io.BytesIO(file)).convert("RGB")) for file in files]
-        from torchcodec.decoders import decode_jpeg
-
-        return [self.tensor_transform(image) for image in decode_jpeg(files, device=self.device)]
+    def encode_eagerly(self, images: list[Tensor]) -> Encoded:
+        return Encoded(*self.backbone(torch.stack(images).to(self.device)))
 
     @torch.inference_mode()
-    def __call__(self, files: list[bytes]) -> list[dict[str, Any]]:
-        images = [image.permute(1, 2, 0).contiguous() for image in self.decode(files)]
-        if self.setup.our_runtime:
-            *_, log_p, scores = self.runtime.run(images)
-        else:
-            pooled, stage, _ = self.backbone(torch.stack(images).to(self.device))
-            features = Features(pooled, stage, self.head)
-            log_p, scores = features.log_p, self.detector.score(features)
+    def __call__(self, images: list[Tensor]) -> list[dict[str, Any]]:
+        log_p, scores = self.scorer(self.encode(images))
         return [
             {
                 "class_index": index,
@@ -79,27 +88,56 @@ def _setup() -> Setup:
     return msgspec.json.decode(os.environ[SETUP_VARIABLE], type=Setup)
 
 
+def _on_one_or_many(work: Callable[[list[Any]], list[Any]], data: Any) -> Any:
+    """Both peers pass a list only when they batch."""
+    return work(data) if isinstance(data, list) else work([data])[0]
+
+
 class MosecWorker(mosec.Worker):  # type: ignore[misc]
+    """Decodes and runs the model, in one stage."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.model = Model(_setup())
+        self.decoder, self.model = Decoder(_setup()), Model(_setup())
 
     def deserialize(self, data: bytes) -> bytes:
         return data
 
     def forward(self, data: Any) -> Any:
-        return self.model(data) if isinstance(data, list) else self.model([data])[0]
+        return _on_one_or_many(lambda files: self.model(self.decoder(files)), data)
+
+
+class MosecDecodeStage(mosec.Worker):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__()
+        torch.set_num_threads(1)
+        self.decoder = Decoder(_setup())
+
+    def deserialize(self, data: bytes) -> bytes:
+        return data
+
+    def forward(self, data: bytes) -> Any:
+        return self.decoder([data])[0].numpy()  # an array pickles faster than a tensor
+
+
+class MosecModelStage(mosec.Worker):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__()
+        self.model = Model(_setup())
+
+    def forward(self, data: Any) -> Any:
+        return _on_one_or_many(lambda arrays: self.model(list(map(torch.from_numpy, arrays))), data)
 
 
 class LitApi(litserve.LitAPI):  # type: ignore[misc]
     def setup(self, device: str) -> None:
-        self.model = Model(_setup())
+        self.decoder, self.model = Decoder(_setup()), Model(_setup())
 
     def decode_request(self, request: Request) -> bytes:  # LitServe reads this annotation, and passes the parsed JSON
         return base64.b64decode(request["image"])
 
     def predict(self, data: Any) -> Any:
-        return self.model(data) if isinstance(data, list) else self.model([data])[0]
+        return _on_one_or_many(lambda files: self.model(self.decoder(files)), data)
 
 
 def main(setup: Setup, port: int) -> None:
@@ -108,7 +146,10 @@ def main(setup: Setup, port: int) -> None:
             MOSEC_ADDRESS="127.0.0.1", MOSEC_PORT=str(port), MOSEC_TIMEOUT="120000", MOSEC_LOG_LEVEL="error"
         )
         server = mosec.Server()
-        server.append_worker(MosecWorker, num=setup.workers, max_batch_size=setup.batch, max_wait_time=1)
+        if setup.decode_workers:
+            server.append_worker(MosecDecodeStage, num=setup.decode_workers)
+        last_stage = MosecModelStage if setup.decode_workers else MosecWorker
+        server.append_worker(last_stage, num=setup.workers, max_batch_size=setup.batch, max_wait_time=1)
         server.run()
     else:
         api = LitApi(max_batch_size=setup.batch, batch_timeout=0.001 if setup.batch > 1 else 0)

@@ -1,5 +1,6 @@
 """The ways in which each peer can be set up. `compare` tries them all and keeps the fastest."""
 
+import functools
 from typing import Literal
 
 from msgspec import Struct
@@ -15,19 +16,23 @@ class Setup(Struct, frozen=True):
     threads: int
     batch: int
     decoder: Literal["pillow", "torchcodec"]
+    decode_workers: int = 0  # in a stage of their own, which only mosec has
     our_runtime: bool = False
 
     def __str__(self) -> str:
-        return f"{self.workers} workers x {self.threads} threads, batch {self.batch}, {self.decoder}"
+        stage = f" in {self.decode_workers} workers of its own" if self.decode_workers else ""
+        return f"{self.workers} workers x {self.threads} threads, batch {self.batch}, {self.decoder}{stage}"
 
 
 def candidates(server: Literal["mosec", "LitServe"], bundle: str, device: str, cores: int) -> list[Setup]:
+    setup = functools.partial(Setup, server, bundle, device)
     if device == "cpu":
         shapes = [(cores, 1, 1), (cores, 1, 4), (1, cores, 1), (1, cores, 4)]
-        return [Setup(server, bundle, device, *shape, "torchcodec") for shape in shapes] + [
-            Setup(server, bundle, device, cores, 1, 1, "pillow")
-        ]
-    on_gpu = [
-        Setup(server, bundle, device, workers, 1, batch, "torchcodec") for workers in (2, 4, 8) for batch in (32, 128)
-    ]
-    return [*on_gpu, Setup(server, bundle, device, max(1, cores - 4), 1, 32, "pillow")]
+        one_stage = [*(setup(*shape, "torchcodec") for shape in shapes), setup(cores, 1, 1, "pillow")]
+        two_stages = setup(1, cores, 4, "pillow", decode_workers=max(1, cores // 4))
+    else:
+        spare_cores = max(1, cores - 4)
+        on_gpu = [setup(workers, 1, batch, "torchcodec") for workers in (2, 4, 8) for batch in (32, 128)]
+        one_stage = [*on_gpu, setup(spare_cores, 1, 32, "pillow")]
+        two_stages = setup(2, 1, 64, "pillow", decode_workers=spare_cores)
+    return [*one_stage, two_stages] if server == "mosec" else one_stage

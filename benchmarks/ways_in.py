@@ -137,7 +137,7 @@ def main() -> None:
         if not options.brief:
             time_client(server, {"bytes": photos * 3, "Pillow images": pictures * 12}, connections)
     if not options.brief:
-        time_commands(bundle, bundle / "model" if options.random_weights else options.model, options.device, photos)
+        time_commands(bundle, options.model if options.pretrained else bundle / "model", options.device, photos)
     time_plain_timm(options.model, bundle, photos, large)
 
 

@@ -12,12 +12,13 @@ from timm.models._hub import save_for_hf
 from torch import Tensor
 from torch.nn import functional
 
-from oodgate.engine.runtimes.choice import resolve_device, runtime_for
+from oodgate.engine.backends import Needs
+from oodgate.engine.devices import resolve_device
+from oodgate.engine.selection import backend_for_calibrating
 from oodgate.model.classifier import Classifier
 from oodgate.offline.extraction import extract
 from oodgate.offline.files import folder_of_images
-from oodgate.offline.runner import running
-from oodgate_detectors.methods.msp import Msp
+from oodgate.offline.progress import ProgressRunner
 
 LOGITNORM_TAU = 0.04
 
@@ -37,8 +38,10 @@ def main() -> None:
     options = parser.parse_args()
 
     # The backbone is frozen, so its features are computed once. Any other way of training would do as well.
-    with running(runtime_for(Classifier.load(options.model), Msp(), resolve_device("auto", "fp32"))) as runner:
-        images = extract(runner, folder_of_images(options.images), "Features")
+    files = folder_of_images(options.images)
+    needs = Needs(device=resolve_device("auto", "fp32"), images=len(files))
+    with ProgressRunner(backend_for_calibrating(Classifier.load(options.model), needs)) as runner:
+        images = extract(runner, files, "Features")
     features = torch.cat([chunk.pooled for chunk in images.chunks()])
     folders = [path.relative_to(options.images).parts[0] for path in images.paths]
     names = sorted(set(folders))

@@ -9,9 +9,14 @@ from benchmarks.inputs import encoded, made_up_photo
 from benchmarks.servers import OODGATE
 from PIL import Image
 
+from oodgate.engine.backends import Needs
+from oodgate.engine.devices import CPU
+from oodgate.engine.selection import backend_for_calibrating
 from oodgate.offline import probes
 
 ROOT = Path(__file__).parent.parent
+FORMATS = ROOT / "tests/formats"
+TINY_BUNDLE = FORMATS / "2/bundle"  # a whole bundle of a tiny model, which needs no download
 SMALL_MODEL = "resnet18.a1_in1k"
 
 
@@ -29,6 +34,10 @@ def oodgate(*arguments, ok=True, **options):
     result = run(*OODGATE, *arguments, ok=ok, **options)
     assert "Traceback" not in result.stderr, result.stderr
     return result
+
+
+def cpu_backend(classifier):
+    return backend_for_calibrating(classifier, Needs(device=CPU))
 
 
 def photo(seed):

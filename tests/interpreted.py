@@ -1,93 +1,225 @@
-"""Run by test_gpu_logic.py with TRITON_INTERPRET=1."""
+"""The GPU path on its stand-in. Run by test_gpu_logic.py, with TRITON_INTERPRET=1."""
 
 import functools
+import io
+import sys
+from unittest import mock
 
 import numpy as np
 import pytest
-import timm
 import torch
 from benchmarks.inputs import encoded, made_up_photo
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
+from PIL import Image, ImageEnhance
 
-from helpers import folder_of
-from oodgate.engine.cuda import jpeg, runtime
-from oodgate.engine.cuda.resize import resize_and_crop
-from oodgate.engine.runtimes.choice import CPU
-from oodgate.engine.runtimes.eager import EagerRuntime
+import stand_in_gpu
+from helpers import TINY_BUNDLE, folder_of, oodgate
+from oodgate.bundle.reader import Bundle
+from oodgate.cli import main
+from oodgate.engine import backends, replay, selection
+from oodgate.engine.backends import Needs
+from oodgate.engine.cuda import chroma, graphs, hardware, jpeg, resize
+from oodgate.engine.devices import CPU
+from oodgate.engine.runner import Runner
+from oodgate.engine.task import Task
 from oodgate.imaging.decode import decode
+from oodgate.imaging.header import read_header
 from oodgate.imaging.preprocessing import Preprocessing
 from oodgate.model.classifier import Classifier
 from oodgate.model.samples import relative_error
-from oodgate.offline.runner import running
-from oodgate_detectors.methods.energy import Energy
+from oodgate.settings import DEFAULT_BUNDLE
+
+TINY = Bundle.open(TINY_BUNDLE)
+SERVING = Needs(device=CPU, serving=True)
+WHY_NO_JPEG_ENGINE = hardware.why_no_jpeg_engine
+no_shrinking = functools.partial(settings, phases=[Phase.generate])  # it would take minutes in the interpreter
 
 
-# Shrinking a failure would take minutes in the interpreter.
-@settings(max_examples=15, phases=[Phase.generate])
+@pytest.fixture(autouse=True, scope="module")
+def gpu():
+    with pytest.MonkeyPatch.context() as patch:
+        stand_in_gpu.install(patch.setattr)
+        yield
+
+
+def on_the_gpu(files, preprocessing):
+    return jpeg.JpegDecoder(preprocessing, CPU).decode([Task(None, file, read_header(file)) for file in files])
+
+
+def names(backend):
+    return backend.runtime.name, backend.runtime.precision, backend.jpeg_decoder
+
+
+@no_shrinking(max_examples=15)
 @given(
     sizes=st.lists(st.tuples(st.integers(1, 90), st.integers(1, 90)), min_size=1, max_size=3),
     crop_pct=st.sampled_from([0.875, 1.0]),
     crop_mode=st.sampled_from(["center", "squash", "border"]),
     interpolation=st.sampled_from(["bilinear", "bicubic"]),
 )
-def test_the_kernel_matches_the_cpu_on_a_ragged_batch(sizes, crop_pct, crop_mode, interpolation):
+def test_the_resize_matches_the_cpu_on_a_ragged_batch(sizes, crop_pct, crop_mode, interpolation):
     shape = Preprocessing(30, 36, crop_pct, crop_mode, interpolation, (0.2, 0.4, 0.6), (1, 1, 1))
     images = [made_up_photo(seed, *size) for seed, size in enumerate(sizes)]
     tensors = [torch.tensor(np.asarray(image)).permute(2, 0, 1) for image in images]
     tensors[0] = tensors[0].contiguous()  # planes and interleaved views in one batch
     expected = np.stack([decode(encoded(image, "PNG"), shape) for image in images])
-    levels = resize_and_crop(tensors, shape, block=1024).numpy().astype(int) - expected
+    levels = resize.resize_and_crop(tensors, sizes, [1] * len(sizes), shape).numpy().astype(int) - expected
     # Pillow takes tall images down before across, which rounds and clips differently, but with no bias.
     assert abs(levels).max() <= 4
     assert abs(levels).mean() < 0.3
     assert abs(levels.mean()) < 0.05
 
 
-class CpuStream(torch.Stream):
-    def wait_stream(self, _other):
-        """A CPU has no events, and its work is done by the time that a call returns."""
+@no_shrinking(max_examples=15)
+@given(st.lists(st.tuples(st.integers(16, 200), st.integers(16, 200), st.integers(1, 2)), min_size=1, max_size=3))
+def test_chroma_is_exactly_libjpegs_where_nothing_clips(layouts):
+    pictures = [ImageEnhance.Contrast(made_up_photo(0, width, height)).enhance(0.4) for width, height, _ in layouts]
+    cell_heights = [cell_height for *_, cell_height in layouts]  # which are also Pillow's numbers for 4:2:2 and 4:2:0
+    files = [encoded(picture, subsampling=cell) for picture, cell in zip(pictures, cell_heights, strict=True)]
+    repeated = stand_in_gpu.like_nvjpeg([torch.tensor(list(file), dtype=torch.uint8) for file in files], CPU)
+    for file, before, after in zip(files, repeated, chroma.interpolate_chroma(repeated, cell_heights), strict=True):
+        expected = torch.tensor(np.asarray(Image.open(io.BytesIO(file)))).permute(2, 0, 1)
+        assert (before != expected).float().mean() > 0.1
+        assert (after != expected).float().mean() < 0.001  # a few sums lie exactly between two levels
 
 
-def replayed_by_hand(forward, pixels, _stream):
-    """As a CUDA graph behaves: every replay reads the same input, and overwrites the same outputs."""
-    outputs = forward(pixels)
-    return runtime.Graph(pixels, lambda: torch._foreach_copy_(list(outputs), list(forward(pixels))), outputs)
+@pytest.mark.parametrize("subsampling", [0, 1, 2])
+@pytest.mark.parametrize("size", [(203, 150), (301, 410), (750, 601)], ids=["half", "quarter", "eighth"])
+def test_large_jpegs_are_reduced_as_on_the_cpu(size, subsampling):
+    shape = Preprocessing(32, 32, 0.875, "center", "bicubic", (0.5,) * 3, (0.5,) * 3)
+    file = encoded(ImageEnhance.Contrast(made_up_photo(0, *size)).enhance(0.6), subsampling=subsampling)
+    assert abs(on_the_gpu([file], shape)[0].numpy().astype(int) - decode(file, shape)).mean() < 0.4
 
 
-@pytest.fixture
-def classifier(tmp_path):
-    torch.manual_seed(0)
-    torch.save(timm.create_model("test_resnet").state_dict(), tmp_path / "weights.pt")
-    return Classifier.load("test_resnet", tmp_path / "weights.pt", input_size=32)
+@pytest.fixture(scope="module")
+def default_scores(default_model):
+    bundle = Bundle.open(DEFAULT_BUNDLE)
+    classifier = Classifier.from_bundle(bundle)
+    scorer = selection.scorer_for(bundle, classifier, CPU)
+    runtime = backends.OpenVinoRuntime(backends.cached_export(classifier), "fp32", 16)
+    return bundle, lambda images: scorer(runtime.encode(images)).ood
 
 
-def test_the_overlapped_pipeline_matches_serial_results(tmp_path, monkeypatch, classifier):
-    real_decode, calls = jpeg.decode_jpeg, []
+@pytest.mark.parametrize(("mode", "subsampling"), [("RGB", "4:2:0"), ("RGB", "4:2:2"), ("RGB", "4:4:4"), ("L", -1)])
+def test_one_file_gets_one_score(data, default_scores, monkeypatch, mode, subsampling):
+    bundle, scores = default_scores
+    monkeypatch.setattr(resize, "BLOCK", 2**16)
+    preprocessing, calibration = bundle.manifest.preprocessing, bundle.calibration("auto").scores
+    paths = sorted((data / "imagenet/test").iterdir())[:12]
+    files = [encoded(Image.open(path).convert(mode), quality=90, subsampling=subsampling) for path in paths]
+    expected = scores([torch.tensor(decode(file, preprocessing)) for file in files])
+    drift = replay.Drift.between(scores(on_the_gpu(files, preprocessing)), expected, calibration)
+    assert drift.rms < 0.02
+    assert abs(drift.shift) < 0.01
 
-    def like_nvjpeg(files, device):
-        calls.append(len(files))
-        if any(b"poison" in file.numpy().tobytes() for file in files):
-            raise RuntimeError("nvjpegDecodeBatched failed")
-        return real_decode(files, device=device)
 
-    monkeypatch.setattr(jpeg, "decode_jpeg", like_nvjpeg)
-    monkeypatch.setattr(jpeg, "resize_and_crop", functools.partial(resize_and_crop, block=1024))
-    monkeypatch.setattr(runtime, "DECODE_THREADS", 1)  # the interpreter is not thread-safe
-    monkeypatch.setattr(torch, "Stream", CpuStream)
-    monkeypatch.setattr(runtime, "capture", replayed_by_hand)
-    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend="aot_eager", fullgraph=True))
-    graphed = runtime.CudaGraphRuntime(classifier, Energy(), CPU, batch_size=12)
-    assert graphed.batch_decoders
+def test_the_overlapped_pipeline_matches_serial_results_and_the_file_alone_picks_its_decoder(tmp_path, monkeypatch):
+    gate = selection.open_gate(TINY, SERVING)
+    assert names(gate.backend) == ("cuda-graphs", "fp16", "nvjpeg")
+    assert gate.backend.runtime.batch_sizes == [1, 8, 12]
 
-    pictures = [made_up_photo(seed, 40 + seed, 50) for seed in range(30)]
-    files = [encoded(picture, subsampling=0) for picture in pictures]
+    pictures = [made_up_photo(seed, 70 + seed, 80) for seed in range(40)]
+    files = [encoded(picture, subsampling=seed % 3) for seed, picture in enumerate(pictures)]
     files[4], files[9] = encoded(pictures[4], comment="poison"), encoded(pictures[9].convert("CMYK"))
-    paths = sorted(folder_of(tmp_path / "images", files).iterdir())
-    with running(graphed) as runner:
-        rows = [row for _, row in runner.files(paths, lambda _, outputs: list(outputs.pooled), "")]
-    serial = EagerRuntime(classifier, Energy(), CPU, 1)
-    expected = torch.cat([serial.run([torch.tensor(decode(file, classifier.preprocessing))]).pooled for file in files])
-    assert relative_error(torch.stack(rows), expected) < 0.01
-    assert relative_error(torch.stack(rows).roll(1, 0), expected) > 0.05
-    assert max(calls) > 1
+    paths = sorted(folder_of(tmp_path, files).iterdir())
+    resized = mock.Mock(wraps=jpeg.resize_and_crop)
+    monkeypatch.setattr(jpeg, "resize_and_crop", resized)
+    with Runner(gate.backend) as runner:
+        rows = runner.run(paths, lambda _, features: list(zip(features.pooled, gate.scorer(features).ood, strict=True)))
+        pooled, scores = map(torch.stack, zip(*rows, strict=True))
+    expected = replay.plain_features(gate.backend.classifier, paths)
+    assert relative_error(pooled, expected.pooled) < 0.01
+    assert relative_error(pooled.roll(1, 0), expected.pooled) > 0.05
+    plain_scores = selection.scorer_for(TINY, gate.backend.classifier, CPU)(expected).ood
+    assert replay.Drift.between(scores, plain_scores, TINY.calibration("auto").scores).harmless
+    batches = [len(call.args[0]) for call in resized.call_args_list]
+    assert (sum(batches), max(batches) > 1) == (38, True)
+
+
+def test_a_decoder_that_repeats_chroma_gives_way(bundle, monkeypatch, caplog):
+    monkeypatch.setattr(jpeg, "interpolate_chroma", lambda images, _: images)
+    backend = selection.open_gate(Bundle.open(bundle), Needs(device=CPU, images=1)).backend
+    assert names(backend) == ("eager", "fp32", "pillow")
+    assert "with nvjpeg" in caplog.text
+    assert "moves the check pictures' scores" in caplog.text
+
+
+def test_a_fault_at_one_batch_size_is_found(monkeypatch):
+    def compiled(backbone, **_):
+        return lambda pixels: backbone(pixels.flip(2) if len(pixels) == 8 else pixels)
+
+    monkeypatch.setattr(torch, "compile", compiled)
+    assert names(selection.open_gate(TINY, SERVING).backend) == ("eager", "fp32", "nvjpeg")
+
+
+def test_a_failed_capture_leaves_no_search_on_and_keeps_nvjpeg(monkeypatch, caplog):
+    def compiled(backbone, **_):
+        return lambda pixels: backbone(pixels + 0 * pixels.max().item())
+
+    monkeypatch.setattr(torch, "compile", compiled)
+    assert names(selection.open_gate(TINY, SERVING).backend) == ("eager", "fp32", "nvjpeg")
+    assert "not permitted when stream is capturing" in caplog.text
+    assert not torch.backends.cudnn.benchmark
+
+
+def test_a_torchcodec_that_fails_to_import_costs_only_nvjpeg(monkeypatch, caplog):
+    monkeypatch.setitem(sys.modules, "torchcodec.decoders", None)
+    monkeypatch.delitem(sys.modules, jpeg.__name__)
+    assert names(selection.open_gate(TINY, Needs(device=CPU)).backend) == ("cuda-graphs", "fp16", "pillow")
+    assert "torchcodec" in caplog.text
+
+
+def test_nvjpeg_without_its_engines_is_named_as_such(monkeypatch, caplog):
+    monkeypatch.setattr(hardware, "why_no_jpeg_engine", WHY_NO_JPEG_ENGINE)
+    monkeypatch.setattr(hardware, "can_load", lambda _: False)
+    assert (
+        next(backends.gpu_backends(Classifier.from_bundle(TINY), Needs(device=CPU))).jpeg_decoder == "nvjpeg-software"
+    )
+    assert "add `video` to NVIDIA_DRIVER_CAPABILITIES" in caplog.text
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the answer depends on the GPU")
+def test_torchcodecs_own_nvjpeg_answers_for_the_engines(monkeypatch):
+    monkeypatch.setattr(hardware, "can_load", lambda _: True)
+    assert "no JPEG engine" in WHY_NO_JPEG_ENGINE()
+
+
+@pytest.mark.parametrize(("images", "runtime"), [(1, "eager"), (10**6, "cuda-graphs")])
+def test_commands_compile_one_batch_size_or_none(images, runtime):
+    first = next(backends.gpu_backends(Classifier.from_bundle(TINY), Needs(device=CPU, images=images))).runtime
+    assert (first.name, first.batch_sizes) == (runtime, [12])
+
+
+def test_graphs_share_a_pool_and_leave_out_sizes_that_do_not_fit():
+    def doubled(rows):
+        if len(rows) > 8:
+            raise torch.OutOfMemoryError
+        return [2 * rows]
+
+    graphed = graphs.Graphed(doubled, [torch.zeros(1, 3)], [1, 8, 32])
+    results = [graphed(torch.full((count, 3), float(count)))[0] for count in (1, 5, 1)]
+    assert [result.sum().item() for result in results] == [6, 150, 6]
+    assert (graphed.sizes, len(graphed._pool)) == ([1, 8], 2)
+
+
+def test_a_fit_records_how_it_was_really_calibrated_and_then_holds_on_a_cpu(tmp_path):
+    images = folder_of(tmp_path / "images", [encoded(made_up_photo(seed, 70, 70)) for seed in range(60)])
+    options = (
+        "--images",
+        images,
+        "--holdout",
+        0.5,
+        "--false-alarm-rate",
+        0.2,
+        "--only",
+        "epa",
+        "--input-size",
+        64,
+        "--out",
+        tmp_path / "out",
+    )
+    main(["fit", "--model", str(TINY.path / "model"), *map(str, options)], standalone_mode=False)
+    record = Bundle.open(tmp_path / "out").manifest.calibrated_with
+    assert (record.runtime, record.precision, record.jpeg_decoder) == ("cuda-graphs", "fp16", "nvjpeg")
+    assert "openvino in fp32" in oodgate("check", "--bundle", tmp_path / "out", "--device", "cpu").stdout

@@ -14,7 +14,7 @@ from helpers import run
 from oodgate.api import forms, kserve
 from oodgate.errors import RefusalError
 from oodgate.imaging.decode import decode
-from oodgate.imaging.header import probe
+from oodgate.imaging.header import read_header
 from oodgate.imaging.preprocessing import Preprocessing
 
 SHAPE = Preprocessing(32, 32, 0.875, "center", "bicubic", (0.5,) * 3, (0.5,) * 3)
@@ -24,7 +24,7 @@ FILES = {kind: encoded(PHOTO, kind) for kind in ("JPEG", "PNG", "WEBP", "AVIF", 
 
 def code_of(file):
     with pytest.raises(RefusalError) as refusal:  # noqa: PT012
-        probe(file)
+        read_header(file)
         decode(file, SHAPE)
     return refusal.value.code
 
@@ -52,7 +52,7 @@ def test_truncated(kind, kept):
 def test_a_truncated_jpeg_is_caught_before_any_decoder_despite_its_thumbnail():
     file = encoded(PHOTO, comment=encoded(PHOTO.reduce(8)))
     with pytest.raises(RefusalError, match="truncated"):
-        probe(file[:-100])
+        read_header(file[:-100])
 
 
 def test_a_truncated_heic(data):
@@ -77,7 +77,7 @@ def test_other_refusals_name_their_cause():
 @given(damaged(list(FILES.values())))
 def test_a_damaged_file_gives_pixels_or_a_refusal(file):
     with contextlib.suppress(RefusalError):
-        probe(file, max_pixels=10**6)
+        read_header(file, max_pixels=10**6)
         assert decode(file, SHAPE).shape == (32, 32, 3)
 
 
@@ -99,12 +99,12 @@ def test_a_damaged_body_gives_images_or_a_refusal(body):
 UNDER_A_CAP = """
 import resource, sys
 from oodgate.imaging.decode import decode
-from oodgate.imaging.header import probe
+from oodgate.imaging.header import read_header
 from oodgate.imaging.preprocessing import Preprocessing
 file = open(sys.argv[1], "rb").read()
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + int(sys.argv[2]),) * 2)
-probe(file)
+read_header(file)
 print(decode(file, Preprocessing(224, 224, 0.875, "center", "bicubic", (0.5,) * 3, (0.5,) * 3)).mean())
 """
 

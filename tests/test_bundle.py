@@ -6,18 +6,22 @@ import subprocess
 import msgspec
 import pytest
 import torch
+from benchmarks.inputs import encoded, made_up_photo
 from benchmarks.servers import OODGATE, wait_for
 
-from helpers import ROOT, oodgate
+from helpers import FORMATS, TINY_BUNDLE, folder_of, oodgate
 from oodgate.bundle.reader import Bundle
 from oodgate.bundle.writer import check_destination, seal
-from oodgate.engine.runtimes.choice import load_detectors, runtime_for_bundle
+from oodgate.engine.backends import Needs
+from oodgate.engine.devices import CPU
+from oodgate.engine.selection import open_gate
+from oodgate.engine.stored_detectors import load_detectors
 from oodgate.errors import BundleError, ModelError
 from oodgate.imaging.decode import decode
 from oodgate.model.classifier import Classifier
+from oodgate.offline.calibrate import calibrate
+from oodgate.offline.score import verdicts
 from oodgate_detectors.features import Features
-
-FORMATS = ROOT / "tests/formats"
 
 
 @pytest.fixture
@@ -33,12 +37,43 @@ def edit_manifest(folder, **changes):
 def test_a_bundle_of_each_format_opens_whole_and_scores_as_it_did(folder):
     """Never write these bundles again: they stand for the ones that users hold."""
     bundle, expected = Bundle.open(folder / "bundle"), json.loads((folder / "scores.json").read_text())
-    runtime = runtime_for_bundle(bundle, "cpu")
-    outputs = runtime.run([torch.tensor(decode((folder / "image.png").read_bytes(), bundle.manifest.preprocessing))])
-    features = Features(outputs.pooled, outputs.stage, runtime.head)
+    backend = open_gate(bundle, Needs(device=CPU)).backend
+    row = backend.runtime.encode(
+        [torch.tensor(decode((folder / "image.png").read_bytes(), bundle.manifest.preprocessing))]
+    )
+    features = Features(row.pooled, row.stage, backend.classifier.backbone.head)
     scores = {name: detector.score(features).item() for name, detector in load_detectors(bundle).items()}
     assert scores == pytest.approx(expected, rel=1e-3, abs=1e-3)
     assert all(bundle.calibration(name).threshold(0.05) and bundle.probe_scores(name) for name in scores)
+
+
+def test_format_1_keeps_its_id_and_threshold_and_says_what_it_lacks(tmp_path):
+    old = Bundle.open(FORMATS / "1/bundle")
+    assert (old.manifest.id, old.calibration("auto").threshold(0.05).gamma) == ("5acc3cfef3dd5c52", 1.2502162456512453)
+    calibrate(
+        old.path, images=None, detector=None, false_alarm_rate=None, device="cpu", out=tmp_path / "new", force=False
+    )
+    new = Bundle.open(tmp_path / "new")
+    assert (new.manifest.format_version, new.manifest.promise) == (2, old.manifest.promise)
+    for bundle in old, new:
+        with pytest.raises(BundleError, match="Calibrate it again"):
+            bundle.calibration_images()
+
+
+def test_each_calibration_image_has_a_row_and_copies_count_once(tmp_path):
+    images = [encoded(made_up_photo(seed, 70, 70)) for seed in range(5000, 5070)]
+    for name, some in ("blue", images[:30]), ("red", images[30:]), ("unsorted", images[:5]):
+        folder_of(tmp_path / "images" / name, some)
+    options = {"detector": None, "false_alarm_rate": 0.1, "device": "cpu", "force": False}
+    calibrate(TINY_BUNDLE, images=tmp_path / "images", out=tmp_path / "new", **options)
+    bundle = Bundle.open(tmp_path / "new")
+    rows, replies = bundle.calibration_images(), list(verdicts(bundle, [tmp_path / "images"], "cpu", 1, None))
+    assert rows.label.tolist() == [2] * 30 + [0] * 40 + [-1] * 5
+    assert rows.group[70:].tolist() == rows.group[:5].tolist()
+    assert bundle.manifest.promise.n == len(set(rows.group)) == len(bundle.calibration("auto").scores) == 70
+    assert rows.predicted.tolist() == [reply["class_index"] for reply in replies]
+    assert rows.confidence == pytest.approx([reply["confidence"] for reply in replies], abs=1e-4)
+    assert bundle.table["auto/scores"] == pytest.approx([reply["ood_score"] for reply in replies], abs=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 import torch
@@ -116,3 +118,12 @@ def test_outliers_turn_up_the_member_that_sees_them():
     plain, guided = (world.fit_set(fit, given).fitted(METHODS["auto"]) for given in (None, flatter[:200]))
     before, after = (auroc(*(as_served(d).score(x).numpy() for x in (inliers, flatter[200:]))) for d in (plain, guided))
     assert after > before + 5
+
+
+def test_fit_images_of_one_class_give_scores_that_rounding_does_not_move():
+    world = World()
+    images = world.inliers(1200)[::6]
+    data = dataclasses.replace(world.fit_set(images[:150]), labels=torch.zeros(150, dtype=torch.long))
+    auto, fresh = as_served(data.fitted(METHODS["auto"])), images[150:]
+    nudged = Features(fresh.pooled * (1 + 1e-7 * world.normal(50, 48)), fresh.stage, world.head)
+    assert (auto.score(nudged) - auto.score(fresh)).abs().max() < 1e-3 * auto.score(fresh).std()

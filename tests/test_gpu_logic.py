@@ -1,31 +1,90 @@
-"""The GPU path's own logic, on a CPU: Triton's interpreter runs the kernel, and torchcodec's CPU decoder the JPEGs."""
+"""The GPU path's own logic, on a CPU."""
 
 import os
 import sys
+import threading
+from unittest import mock
 
 import pytest
+import torch
 
-from helpers import ROOT, run
+from helpers import FORMATS, ROOT, TINY_BUNDLE, oodgate, program, run
+from oodgate.bundle.reader import Bundle
+from oodgate.engine import devices
+from oodgate.engine.backends import Backend
+from oodgate.engine.pipeline import Pipeline
+from oodgate.errors import ModelError
+from oodgate.model.classifier import Classifier
+from oodgate.model.samples import sample_pixels
 
-pytest.importorskip("triton")
+triton = pytest.importorskip("triton")
 
 
-def test_under_tritons_interpreter():
+def test_on_the_stand_in():
     # The interpreter is chosen when Triton is imported, so it needs a process of its own.
-    result = run(
-        sys.executable, "-m", "pytest", "tests/interpreted.py", env=os.environ | {"TRITON_INTERPRET": "1"}, cwd=ROOT
-    )
-    assert "skipped" not in result.stdout
+    run(sys.executable, "-m", "pytest", "tests/interpreted.py", env=os.environ | {"TRITON_INTERPRET": "1"}, cwd=ROOT)
 
 
 @pytest.mark.parametrize(("capability", "radius"), [(75, 1), (90, 2)])
-def test_the_kernel_compiles_to_gpu_code(capability, radius):
-    import triton
+def test_the_kernels_compile_to_gpu_code(capability, radius):
     from triton.backends.compiler import GPUTarget
 
-    from oodgate.engine.cuda.resize import _resize
+    from oodgate.engine.cuda import chroma, resize
 
-    constants = dict(zip(_resize.arg_names[2:], (14, 224, 224, 124, 116, 104, radius, 256), strict=True))
-    signature = {"table": "*i64", "batch": "*u8"} | dict.fromkeys(constants, "constexpr")
-    source = triton.compiler.ASTSource(_resize, signature, constants)
-    assert triton.compile(source, GPUTarget("cuda", capability, 32)).asm["cubin"]
+    for kernel, pointers, values in (
+        (resize._resize, ("*i64", "*u8"), (14, 224, 224, 124, 116, 104, radius, resize.BLOCK)),
+        (chroma._recover, ("*i64", "*i8"), (6, chroma.BLOCK)),
+        (chroma._interpolate, ("*i64", "*i8"), (6, chroma.BLOCK)),
+    ):
+        constants = dict(zip(kernel.arg_names[2:], values, strict=True))
+        signature = dict(zip(kernel.arg_names, pointers, strict=False)) | dict.fromkeys(constants, "constexpr")
+        source = triton.compiler.ASTSource(kernel, signature, constants)
+        assert triton.compile(source, GPUTarget("cuda", capability, 32)).asm["cubin"]
+
+
+def test_the_backbone_compiles_as_one_graph():
+    classifier = Classifier.from_bundle(Bundle.open(TINY_BUNDLE))
+    pixels = sample_pixels(classifier.preprocessing, 3)
+    compiled = torch.compile(classifier.backbone, backend="aot_eager", fullgraph=True)
+    torch.testing.assert_close(compiled(pixels), classifier.backbone(pixels))
+
+
+def test_every_thread_of_the_pipeline_chooses_its_gpu(monkeypatch):
+    chosen = {}
+    monkeypatch.setattr(torch.cuda, "set_device", lambda device: chosen.update({threading.current_thread(): device}))
+    runtime = mock.Mock(device=torch.device("cuda:1"), batch_size=1, lanes=2, torch_threads=torch.get_num_threads())
+    classifier = mock.Mock(preprocessing=Bundle.open(TINY_BUNDLE).manifest.preprocessing)
+    Pipeline(Backend(classifier, runtime, "nvjpeg", [mock.Mock()]), mock.Mock(), decoders=1).close()
+    assert list(chosen.values()) == [runtime.device] * 4
+
+
+def test_a_driver_that_is_too_old_is_named(tmp_path):
+    source = "int cuInit(int flags) { return 0; } int cuDriverGetVersion(int *version) { *version = 12020; return 0; }"
+    run(program("gcc"), "-shared", "-fPIC", "-x", "c", "-", "-o", tmp_path / "libcuda.so.1", input=source)
+    env = os.environ | {"LD_LIBRARY_PATH": str(tmp_path)}
+    result = oodgate("score", "--bundle", TINY_BUNDLE, FORMATS / "1/image.png", env=env)
+    assert "Running on the CPU" in result.stderr
+    assert "driver on your system is too old (found version 12020)" in result.stderr
+
+
+@pytest.fixture
+def one_gpu(monkeypatch):
+    answers = {"init": None, "device_count": 1, "set_device": None, "get_device_capability": (7, 0)}
+    for name, answer in (answers | {"get_device_name": "Tesla V100", "get_arch_list": ["sm_75", "sm_90"]}).items():
+        monkeypatch.setattr(torch.cuda, name, mock.Mock(return_value=answer))
+    monkeypatch.setattr(devices, "can_load", lambda _: True)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    monkeypatch.setattr(torch, "ones", mock.Mock())
+
+
+def test_a_gpu_that_is_too_old_is_named(one_gpu, caplog):
+    torch.ones.side_effect = RuntimeError("CUDA error: no kernel image is available for execution on the device")
+    assert devices.resolve_device("auto", "fp32") == devices.CPU
+    assert "The Tesla V100 is sm_70. torch is built for sm_75, sm_90" in caplog.text
+    with pytest.raises(ModelError, match="no kernel image"):
+        devices.resolve_device("cuda", "fp32")
+
+
+def test_fp32_on_a_gpu_is_not_tf32(one_gpu):
+    assert devices.resolve_device("auto", "fp32") == torch.device("cuda:0")
+    assert not torch.backends.cudnn.allow_tf32

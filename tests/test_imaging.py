@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from PIL import ExifTags, Image, ImageCms, ImageOps, PngImagePlugin
 
 from oodgate.imaging.decode import decode
-from oodgate.imaging.header import probe
+from oodgate.imaging.header import read_header
 from oodgate.imaging.preprocessing import Preprocessing
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -37,7 +37,7 @@ def by_timm(image, shape=USUAL):
 
 
 def difference(file, twin, shape=USUAL):
-    probe(file)
+    read_header(file)
     return np.abs(decode(file, shape).astype(int) - by_timm(twin, shape))
 
 
@@ -87,7 +87,7 @@ def test_orientation_is_applied_once(kind, orientation):
     stored = Image.fromarray(STORED[orientation](np.asarray(upright)))
     file = encoded(stored, kind, exif=exif(orientation), lossless=True, **{"quality": 100} if kind != "TIFF" else {})
     assert difference(file, upright).mean() < (4 if kind in ("JPEG", "AVIF") else 0.01)
-    assert (probe(file).width, probe(file).height, probe(file).plain_jpeg) == (*PHOTO.size, False)
+    assert (read_header(file).width, read_header(file).height, read_header(file).plain_jpeg) == (*PHOTO.size, None)
 
 
 @pytest.mark.parametrize("orientation", [1, 3, 6, 7])
@@ -130,11 +130,35 @@ def test_a_png_with_a_long_editing_history():
     assert difference(encoded(PHOTO, "PNG", pnginfo=notes), PHOTO).max() <= 2
 
 
-def test_only_jpegs_that_need_no_care_may_go_to_the_gpu():
-    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
-    plain = encoded(PHOTO), encoded(PHOTO.convert("L")), encoded(PHOTO, progressive=True, icc_profile=srgb)
-    others = encoded(PHOTO.convert("CMYK")), encoded(PHOTO, keep_rgb=True), encoded(PHOTO, "PNG")
-    assert [probe(file).plain_jpeg for file in (*plain, *others)] == [True] * 3 + [False] * 3
+SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+
+
+def with_luma_sampling(factors):
+    file = encoded(PHOTO)
+    at = file.index(b"\xff\xc0") + 11
+    return file[:at] + bytes([factors]) + file[at + 1 :]
+
+
+@pytest.mark.parametrize(
+    ("file", "subsampling"),
+    [
+        (encoded(PHOTO, icc_profile=SRGB), "4:2:0"),
+        (encoded(PHOTO, subsampling=1, comment=encoded(PHOTO, progressive=True)), "4:2:2"),
+        (encoded(PHOTO, subsampling=0), "4:4:4"),
+        (encoded(PHOTO.convert("L")), "4:4:4"),
+        (encoded(PHOTO, progressive=True), None),
+        (with_luma_sampling(0x41), None),
+        (with_luma_sampling(0x12), None),
+        (encoded(PHOTO).replace(b"\xff\xc0", b"\xff\xc9"), None),  # arithmetic coding
+        (encoded(PHOTO.resize((20_000, 16))), None),
+        (encoded(PHOTO.convert("CMYK")), None),
+        (encoded(PHOTO, keep_rgb=True), None),
+        (encoded(PHOTO, "PNG"), None),
+    ],
+    ids=lambda value: "" if isinstance(value, bytes) else None,
+)
+def test_only_jpegs_that_need_no_care_may_go_to_the_gpu(file, subsampling):
+    assert read_header(file).plain_jpeg == subsampling
 
 
 def test_pngsuite_matches_an_independent_decoder(data):
@@ -170,4 +194,4 @@ def test_real_files_match_their_twins(data):
 def test_a_colour_profile_changes_the_pixels(data):
     file = (data / "formats/wide-gamut/rgb-to-gbr-test.jpg").read_bytes()
     assert difference(file, Image.open(io.BytesIO(file)).convert("RGB")).max() > 100
-    assert not probe(file).plain_jpeg
+    assert not read_header(file).plain_jpeg

@@ -3,13 +3,12 @@ import timm
 import torch
 from timm.models._hub import save_for_hf
 
+from helpers import cpu_backend
 from oodgate.engine.runtimes import export
-from oodgate.engine.runtimes.choice import CPU, runtime_for
 from oodgate.errors import ModelError
 from oodgate.model.classifier import Classifier
 from oodgate.model.labels import read_labels
 from oodgate.model.samples import relative_error, sample_pixels
-from oodgate_detectors.methods.msp import Msp
 
 
 def checkpoint(folder, architecture, **options):
@@ -75,28 +74,28 @@ def test_only_published_weights_get_imagenets_names(tmp_path, small_model):
 )
 def test_sizes_channels_and_class_counts(tmp_path, architecture, options, size):
     classifier = Classifier.load(architecture, checkpoint(tmp_path, architecture, **options), input_size=size)
-    runtime = runtime_for(classifier, Msp(), CPU)
-    outputs = runtime.run([torch.zeros(size, size, 3, dtype=torch.uint8)])
-    assert (runtime.name, outputs.log_p.shape) == ("openvino", (1, options.get("num_classes", 1000)))
+    runtime = cpu_backend(classifier).runtime
+    logits = classifier.backbone.head(runtime.encode([torch.zeros(size, size, 3, dtype=torch.uint8)]).pooled)
+    assert (runtime.name, logits.shape) == ("openvino", (1, options.get("num_classes", 1000)))
 
 
 def test_a_damaged_export_is_replaced_and_a_model_that_cannot_be_exported_runs_eagerly(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     classifier = Classifier.load("test_resnet", checkpoint(tmp_path, "test_resnet"))
     images = list(sample_pixels(classifier.preprocessing, 3))
-    expected = runtime_for(classifier, Msp(), CPU).run(images).pooled
+    expected = cpu_backend(classifier).runtime.encode(images).pooled
     (weights,) = (tmp_path / "oodgate").glob("*.bin")
     whole = weights.read_bytes()
     weights.write_bytes(whole[:999] + bytes(len(whole) - 999))
-    assert runtime_for(classifier, Msp(), CPU).name == "openvino"
+    assert cpu_backend(classifier).runtime.name == "openvino"
     assert weights.read_bytes() == whole
 
     monkeypatch.setattr(export, "export", lambda _: 1 / 0)
-    assert runtime_for(classifier, Msp(), CPU).name == "openvino"  # from the cache
+    assert cpu_backend(classifier).runtime.name == "openvino"  # from the cache
     weights.unlink()
-    eager = runtime_for(classifier, Msp(), CPU)
+    eager = cpu_backend(classifier).runtime
     assert eager.name == "eager"
-    assert relative_error(eager.run(images).pooled, expected) < 1e-4
+    assert relative_error(eager.encode(images).pooled, expected) < 1e-4
 
 
 def test_label_files_as_people_save_them(tmp_path):

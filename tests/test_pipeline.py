@@ -4,58 +4,58 @@ import time
 import pytest
 import torch
 
-from helpers import folder_of, photo
+from helpers import TINY_BUNDLE, folder_of, photo
 from oodgate.api.admission import Admission
 from oodgate.bundle.reader import Bundle
 from oodgate.engine import decoders
-from oodgate.engine.runtimes.choice import runtime_for_bundle
-from oodgate.engine.scoring import outcomes
+from oodgate.engine.backends import Needs
+from oodgate.engine.devices import CPU
+from oodgate.engine.outcomes import outcomes
+from oodgate.engine.runner import Runner
+from oodgate.engine.scorer import Scores
+from oodgate.engine.selection import open_gate
 from oodgate.errors import RefusalError
-from oodgate.offline.runner import running
 from oodgate.service.supervisor import front_count
 
 
 @pytest.fixture(scope="module")
-def runtime(bundle):
-    return runtime_for_bundle(Bundle.open(bundle), "cpu")
+def gate():
+    return open_gate(Bundle.open(TINY_BUNDLE), Needs(device=CPU))
 
 
-def scored(runtime, folder):
+def scores(gate, folder):
     paths = sorted(folder_of(folder, map(photo, range(24))).iterdir())
-    with running(runtime) as runner:
-        return [outcome for _, outcome in runner.files(paths, lambda tasks, out: outcomes(out, [1] * len(tasks)), "")]
+    with Runner(gate.backend) as runner:
+        return list(runner.run(paths, lambda _, encoded: gate.scorer(encoded).ood.tolist()))
 
 
-def test_running_out_of_memory_splits_the_batch(runtime, tmp_path, monkeypatch):
-    expected, real_run, sizes = [outcome.score for outcome in scored(runtime, tmp_path)], runtime.run, []
+def test_running_out_of_memory_splits_the_batch(gate, tmp_path, monkeypatch):
+    expected, real_encode, sizes = scores(gate, tmp_path), gate.backend.runtime.encode, []
 
     def cramped(images):
         sizes.append(len(images))
         time.sleep(0.05)
         if len(images) > 2:
             raise torch.OutOfMemoryError
-        return real_run(images)
+        return real_encode(images)
 
-    monkeypatch.setattr(runtime, "run", cramped)
-    assert [outcome.score for outcome in scored(runtime, tmp_path)] == pytest.approx(expected, abs=2e-3)
+    monkeypatch.setattr(gate.backend.runtime, "encode", cramped)
+    assert scores(gate, tmp_path) == pytest.approx(expected, abs=2e-3)
     assert max(sizes) > 2
 
 
-def test_a_broken_device_ends_the_run_instead_of_hanging_it(runtime, tmp_path, monkeypatch):
-    monkeypatch.setattr(runtime, "run", lambda images: torch.ones(2) @ torch.ones(3))
+def test_a_broken_device_ends_the_run_instead_of_hanging_it(gate, tmp_path, monkeypatch):
+    monkeypatch.setattr(gate.backend.runtime, "encode", lambda images: torch.ones(2) @ torch.ones(3))
     with pytest.raises(RuntimeError, match="size"):
-        scored(runtime, tmp_path)
+        scores(gate, tmp_path)
 
 
-def test_a_score_that_is_not_finite_is_an_error(runtime):
-    outputs = runtime.run([torch.zeros(128, 128, 3, dtype=torch.uint8)] * 3)
-    outputs.scores[:2] = torch.tensor([torch.nan, -torch.inf])
-    assert [getattr(outcome, "code", None) for outcome in outcomes(outputs, [1] * 3)] == ["non_finite_score"] * 2 + [
-        None
-    ]
+def test_a_score_that_is_not_finite_is_an_error():
+    results = outcomes(Scores(torch.zeros(3, 2), torch.tensor([torch.nan, -torch.inf, 1])), [1] * 3)
+    assert [getattr(result, "code", None) for result in results] == ["non_finite_score", "non_finite_score", None]
 
 
-def test_an_image_that_crashes_its_decoder_fails_alone(runtime, tmp_path, monkeypatch):
+def test_an_image_that_crashes_its_decoder_fails_alone(gate, tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(
         "import os, PIL.Image as Image\n"
         "usual = Image.open\n"
@@ -63,10 +63,10 @@ def test_an_image_that_crashes_its_decoder_fails_alone(runtime, tmp_path, monkey
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     monkeypatch.chdir(tmp_path)
-    decoder = decoders.Decoder(runtime.classifier.preprocessing)
+    decoder = decoders.Decoder(gate.backend.classifier.preprocessing)
     with pytest.raises(RefusalError, match="crashed"):
         decoder.decode(photo(0) + b"poison")
-    assert decoder.decode(photo(0)).shape == (128, 128, 3)
+    assert decoder.decode(photo(0)).shape == (64, 64, 3)
     decoder.close()
 
 

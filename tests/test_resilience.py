@@ -213,7 +213,7 @@ def test_an_engine_that_cannot_restart_ends_the_service(bundle, tmp_path):
 
 def test_a_missing_gpu_is_an_error(bundle):
     result = oodgate("serve", "--bundle", bundle, "--port", 0, ok=False, env=os.environ | {"OODGATE_DEVICE": "cuda:99"})
-    assert "The device cuda:99 is not there" in result.stderr
+    assert "The device cuda:99 cannot be used" in result.stderr
 
 
 def test_a_short_soak(bundle):

@@ -2,15 +2,14 @@ import pytest
 import torch
 from PIL import Image, ImageEnhance
 
-from oodgate.engine.runtimes.choice import CPU, runtime_for
+from helpers import cpu_backend
 from oodgate.model.classifier import Classifier
 from oodgate.offline import split
 from oodgate.offline.duplicates import SKETCH_WIDTH, Fingerprints
 from oodgate.offline.extraction import extract
 from oodgate.offline.files import folder_labels, image_files
-from oodgate.offline.runner import running
+from oodgate.offline.progress import ProgressRunner
 from oodgate.settings import DUPLICATE_SIMILARITY
-from oodgate_detectors.methods.msp import Msp
 
 
 def test_bursts_stay_on_one_side_and_count_once(data, small_model, tmp_path):
@@ -19,12 +18,13 @@ def test_bursts_stay_on_one_side_and_count_once(data, small_model, tmp_path):
             for frame, shift in enumerate([0, 4, 8]):
                 moved = image.crop((shift, shift // 2, image.width - 8 + shift, image.height - 4 + shift // 2))
                 ImageEnhance.Brightness(moved).enhance(1 + shift / 100).save(tmp_path / f"{number}-{frame}.jpg")
-    with running(runtime_for(Classifier.load(small_model), Msp(), CPU)) as runner:
+    with ProgressRunner(cpu_backend(Classifier.load(small_model))) as runner:
         images = extract(runner, image_files(tmp_path), "")
     sides = split.with_holdout(images, 0.5, set(), DUPLICATE_SIMILARITY, 0.05)
     fit, held_out = (
-        [images.paths[i].name.split("-")[0] for i in rows] for rows in (sides.fit_rows, sides.calibration_rows)
+        [images.paths[i].name.split("-")[0] for i in rows] for rows in (sides.fit_rows, sides.calibration.distinct_rows)
     )
+    assert len(sides.calibration.rows) == 3 * 130 - len(fit)
     assert not set(fit) & set(held_out)
     assert len(held_out) == len(set(held_out)) == pytest.approx(65, abs=2)
 

@@ -10,30 +10,40 @@ from torch import Tensor
 from oodgate_detectors.detector import Detector
 from oodgate_detectors.registry import method_named
 
+State = dict[str, Any]  # the method's name, and a JSON value for each of its fields
 
-def to_state(value: object, tensors: dict[str, Tensor]) -> Any:
-    """Adds to `tensors`, naming each by its content so that what detectors share is stored once."""
+
+def to_state(detector: Detector, tensors: dict[str, Tensor]) -> State:
+    """Adds the detector's tensors to `tensors`, named by content so that what detectors share is stored once."""
+    values = {field.name: _to_json(getattr(detector, field.name), tensors) for field in fields(detector)}
+    return {"method": detector.name} | values
+
+
+def from_state(state: State, tensor_named: Callable[[str], Tensor]) -> Detector:
+    values = {field: _from_json(value, tensor_named) for field, value in state.items() if field != "method"}
+    return method_named(state["method"])(**values)
+
+
+def _to_json(value: object, tensors: dict[str, Tensor]) -> object:
     match value:
         case Detector():
-            return {"method": value.name} | {f.name: to_state(getattr(value, f.name), tensors) for f in fields(value)}
+            return to_state(value, tensors)
         case Tensor():
             tensor = value.float().contiguous()
             name = f"{'x'.join(map(str, tensor.shape))}-{hashlib.sha256(tensor.numpy().data).hexdigest()[:16]}"
             tensors.setdefault(name, tensor)
             return {"tensor": name}
         case tuple():
-            return [to_state(member, tensors) for member in value]
+            return [_to_json(member, tensors) for member in value]
     return value
 
 
-def from_state(state: Any, tensor_named: Callable[[str], Tensor]) -> Any:
-    match state:
-        case {"method": name, **values}:
-            return method_named(name)(
-                **{str(field): from_state(value, tensor_named) for field, value in values.items()}
-            )
+def _from_json(value: Any, tensor_named: Callable[[str], Tensor]) -> object:
+    match value:
+        case {"method": _}:
+            return from_state(value, tensor_named)
         case {"tensor": name}:
             return tensor_named(name)
         case list():
-            return tuple(from_state(member, tensor_named) for member in state)
-    return state
+            return tuple(_from_json(member, tensor_named) for member in value)
+    return value

@@ -15,7 +15,7 @@ from oodgate.api.forms import Upload, from_base64
 from oodgate.api.link import EngineLink, Switchboard
 from oodgate.api.parameters import parameters_of
 from oodgate.errors import Code, RefusalError
-from oodgate.imaging.header import Header, probe
+from oodgate.imaging.header import Header, read_header
 from oodgate.judge import Judge
 from oodgate.replies import ErrorReply, Prediction
 from oodgate.settings import Settings
@@ -122,7 +122,7 @@ class Front:
         for upload in unpack(body, content_type, self.settings.max_images):
             try:
                 data = from_base64(upload) if isinstance(upload, str) else upload
-                images.append(Checked(data, probe(data, self.settings.max_pixels)))
+                images.append(Checked(data, read_header(data, self.settings.max_pixels)))
             except RefusalError as refusal:
                 images.append(Failure.of(refusal))
         return images

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from oodgate.errors import BundleError
 from oodgate.imaging.preprocessing import Preprocessing
 
-FORMAT = 1
+FORMAT = 2
 
 MANIFEST = "manifest.json"
 DETECTORS = "detectors.safetensors"
@@ -31,6 +31,18 @@ class ModelRecord(Struct, frozen=True):
     name: str
     weights_sha256: str
     bundled: bool  # the weights are in the bundle; otherwise timm fetches them by name
+
+
+class BackendRecord(Struct, frozen=True):
+    """One way from bytes to features, on one kind of hardware."""
+
+    runtime: str
+    precision: str  # of the arithmetic
+    jpeg_decoder: str
+    hardware: str
+
+    def __str__(self) -> str:
+        return f"{self.runtime} in {self.precision} with {self.jpeg_decoder} ({self.hardware})"
 
 
 class Samples(Struct, frozen=True):
@@ -61,7 +73,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
     id: str = ""
     model: ModelRecord
     preprocessing: Preprocessing
-    precision: Precision
+    precision: Precision  # of the stored model
+    calibrated_with: BackendRecord | None = None  # format 1 did not record it
     samples: Samples
     detector: str
     promise: Promise
@@ -72,7 +85,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     label_ids: list[str] = []  # other names by which a class's folder may go, such as WordNet ids
 
     def sealed(self, files: dict[str, str]) -> "Manifest":
-        listed = msgspec.structs.replace(self, files=files)
+        listed = msgspec.structs.replace(self, format_version=FORMAT, files=files)
         return msgspec.structs.replace(listed, id=_content_hash(msgspec.to_builtins(listed)))
 
     def encode(self) -> bytes:

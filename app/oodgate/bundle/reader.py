@@ -5,12 +5,14 @@ import shutil
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from oodgate.bundle.manifest import CALIBRATION, MANIFEST, Manifest
+from oodgate.bundle.manifest import CALIBRATION, INT8_MODEL, MANIFEST, Manifest
+from oodgate.bundle.migration import current_calibration
 from oodgate.errors import BundleError
 from oodgate_detectors.calibration import Calibration
 
@@ -18,6 +20,15 @@ from oodgate_detectors.calibration import Calibration
 def file_hash(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class CalibrationImages(NamedTuple):
+    """A row for each calibration image, in the order of each detector's scores."""
+
+    predicted: NDArray[np.int64]  # the classifier's class,
+    confidence: NDArray[np.float32]  # and its probability
+    label: NDArray[np.int64]  # the true class, or -1 where that is not known
+    group: NDArray[np.int64]  # near-duplicates share a number, and only the first of them counts for the threshold
 
 
 @dataclass(frozen=True)
@@ -41,18 +52,41 @@ class Bundle:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(self.path / name, folder / name)
 
+    @property
+    def int8_model(self) -> Path | None:
+        return self.path / INT8_MODEL if self.manifest.precision == "int8" else None
+
     def calibration(self, detector: str) -> Calibration:
-        return Calibration(self.scores[f"{detector}/scores"])
+        return Calibration(self.table[f"{detector}/scores"][self._distinct_rows])
 
     def part_calibrations(self, detector: str) -> dict[str, Calibration]:
-        return {name: Calibration(scores) for name, scores in self._under(f"{detector}/parts/").items()}
+        parts = self._under(f"{detector}/parts/")
+        return {name: Calibration(values[self._distinct_rows]) for name, values in parts.items()}
+
+    def calibration_images(self) -> CalibrationImages:
+        columns = self._under("images/")
+        if "predicted" not in columns:
+            raise BundleError(
+                "This bundle was calibrated by a release that kept no record of each image. "
+                "Calibrate it again, with `oodgate calibrate --images DIR`."
+            )
+        return CalibrationImages(**columns)
 
     def probe_scores(self, detector: str) -> dict[str, NDArray[Any]]:
         return self._under(f"{detector}/probes/")
 
+    def picture_scores(self, detector: str) -> NDArray[Any] | None:
+        """What the check pictures scored when the threshold was set, if the bundle recorded that."""
+        return self.table.get(f"{detector}/pictures")
+
     @cached_property
-    def scores(self) -> dict[str, NDArray[Any]]:
-        return safetensors.numpy.load_file(self.path / CALIBRATION)
+    def table(self) -> dict[str, NDArray[Any]]:
+        """Every array of the calibration file."""
+        return current_calibration(safetensors.numpy.load_file(self.path / CALIBRATION), self.manifest)
+
+    @cached_property
+    def _distinct_rows(self) -> NDArray[np.intp]:
+        return np.unique(self.table["images/group"], return_index=True)[1]
 
     def _under(self, prefix: str) -> dict[str, NDArray[Any]]:
-        return {name.removeprefix(prefix): self.scores[name] for name in sorted(self.scores) if name.startswith(prefix)}
+        return {name.removeprefix(prefix): self.table[name] for name in sorted(self.table) if name.startswith(prefix)}

@@ -26,6 +26,7 @@ def summarise(bundle: Bundle) -> dict[str, Any]:
         "classes": len(manifest.labels),
         "preprocessing": msgspec.to_builtins(manifest.preprocessing),
         "precision": manifest.precision,
+        "calibrated_with": msgspec.to_builtins(manifest.calibrated_with),
         "samples": msgspec.to_builtins(manifest.samples),
         "detector": manifest.detector,
         "detectors": list(manifest.detectors),

@@ -11,7 +11,7 @@ from oodgate.bundle.reader import Bundle, file_hash
 from oodgate.errors import BundleError
 
 
-def check_destination(out: Path, force: bool) -> None:
+def check_destination(out: Path, *, force: bool) -> None:
     if not out.exists():
         return
     if not out.is_dir():
@@ -31,7 +31,7 @@ def seal(draft: Path, manifest: Manifest) -> Bundle:
 
 
 @contextmanager
-def drafting(out: Path, force: bool) -> Iterator[Path]:
+def drafting(out: Path, *, force: bool) -> Iterator[Path]:
     """A folder to fill, which takes the place of `out` only if the block ends well."""
     out = out.resolve()
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -43,7 +43,7 @@ def drafting(out: Path, force: bool) -> Iterator[Path]:
             if path.is_file():
                 path.chmod(draft.stat().st_mode & 0o666)  # safetensors ignores the umask, and servers are other users
             _flush(path)
-        check_destination(out, force)
+        check_destination(out, force=force)
         try:
             if out.exists():
                 out.rename(previous)

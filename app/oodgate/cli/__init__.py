@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from oodgate.cli.bundles import calibrate, fit, inspect
+from oodgate.cli.check import check
 from oodgate.cli.serve import serve
 from oodgate.cli.verdicts import evaluate, score
 from oodgate.errors import OodgateError
@@ -23,7 +24,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[serve, fit, calibrate, score, evaluate, inspect],
+    commands=[serve, fit, calibrate, score, evaluate, inspect, check],
     context_settings={"show_default": True, "help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 @click.version_option(package_name="oodgate")

@@ -11,6 +11,7 @@ from oodgate.bundle.reader import Bundle
 from oodgate.bundle.summary import summarise
 from oodgate.cli import options
 from oodgate.cli.options import FILE, FOLDER, SHARE
+from oodgate.errors import BundleError
 from oodgate.settings import DEFAULT_DETECTOR, DUPLICATE_SIMILARITY
 from oodgate_detectors.options import Options
 
@@ -93,7 +94,8 @@ def inspect(bundle: Path, as_json: bool) -> None:
 
 
 def _describe(path: Path) -> None:
-    facts = summarise(Bundle.open(path))
+    bundle = Bundle.open(path)
+    facts = summarise(bundle)
     size, heat = facts["preprocessing"], facts["heat_map"]
     lines = {
         "Bundle": "{bundle} (format {format_version})",
@@ -101,6 +103,8 @@ def _describe(path: Path) -> None:
         "Weights": "sha256 {weights_sha256}, " + ("in the bundle" if facts["weights_in_bundle"] else "from the hub"),
         "Input": "{width}x{height}, {interpolation}, {crop_mode} crop of {crop_pct}".format(**size),
         "Images": "{fit} fit, {calibration} calibration, {outliers} outliers".format(**facts["samples"]),
+        "Calibrated": f"with {bundle.manifest.calibrated_with or 'an earlier release'}",
+        "Accuracy": _accuracy(bundle),
         "Detector": "{detector}",
         "Threshold": "{threshold:.6g} (k = {k} of n = {n})",
         "Promise": f"at most {100 * facts['false_alarm_rate']:g}% false alarms, " + "with {confidence:.0%} confidence",
@@ -111,3 +115,14 @@ def _describe(path: Path) -> None:
     }
     for title, template in lines.items():
         click.echo(f"{title:15}{template.format(**facts)}")
+
+
+def _accuracy(bundle: Bundle) -> str:
+    try:
+        images = bundle.calibration_images()
+    except BundleError as error:
+        return f"not known. {error}"
+    labelled = images.label >= 0
+    if not labelled.any():
+        return "not known, since the calibration images have no labels"
+    return f"{(images.predicted == images.label)[labelled].mean():.1%} on {labelled.sum()} labelled calibration images"

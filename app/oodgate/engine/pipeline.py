@@ -3,25 +3,25 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable
-from typing import Protocol, TypeVar
+from collections.abc import Callable, Iterator
+from typing import Protocol
 
 import torch
 
+from oodgate.engine.backends import Backend, BatchDecoder
 from oodgate.engine.decoders import BYTES_PER_PIXEL, Decoder, MemoryBudget
-from oodgate.engine.runtimes.base import BatchDecoder, Outputs, Runtime
+from oodgate.engine.devices import use_in_this_thread
+from oodgate.engine.runtimes.base import Encoded
 from oodgate.engine.task import Task, TaskQueue
 from oodgate.errors import Code, RefusalError
 from oodgate.processes import usable_cores
 from oodgate.settings import DECODE_BYTES
 
-T = TypeVar("T")
-
 
 class Sink(Protocol):
     """Gets each task back exactly once, on one of the pipeline's threads."""
 
-    def finished(self, tasks: list[Task], outputs: Outputs, started: float) -> None: ...
+    def finished(self, tasks: list[Task], encoded: Encoded, started: float) -> None: ...
 
     def refused(self, task: Task, refusal: RefusalError) -> None: ...
 
@@ -31,9 +31,10 @@ class Sink(Protocol):
 
 class Pipeline:
     def __init__(
-        self, runtime: Runtime, sink: Sink, decoders: int | None = None, decode_bytes: int = DECODE_BYTES
+        self, backend: Backend, sink: Sink, decoders: int | None = None, decode_bytes: int = DECODE_BYTES
     ) -> None:
-        self._runtime, self._sink = runtime, sink
+        self._backend, self._sink = backend, sink
+        self._runtime = runtime = backend.runtime
         self._budget = MemoryBudget(decode_bytes)
         self._for_cpu, self._for_device = TaskQueue(), TaskQueue()
         self._decoded = TaskQueue(capacity=runtime.batch_size)
@@ -41,14 +42,15 @@ class Pipeline:
         self.decoders = decoders or min(max(2, usable_cores() // 2), 16)
         self._threads = [
             *(self._start(self._decode_on_cpu) for _ in range(self.decoders)),
-            *(self._start(self._decode_on_device, decoder) for decoder in runtime.batch_decoders),
+            *(self._start(self._decode_on_device, decoder) for decoder in backend.batch_decoders),
             *(self._start(self._infer) for _ in range(runtime.lanes)),
         ]
 
     def submit(self, task: Task) -> None:
+        """The file alone decides its decoder, so that its score does not depend on the load."""
         if task.pixels is not None:
             self._decoded.put([task])
-        elif self._runtime.batch_decoders and task.header.plain_jpeg and not self._cpu_would_be_sooner():
+        elif self._backend.batch_decoders and task.header.plain_jpeg:
             self._for_device.put([task])
         else:
             self._for_cpu.put([task])
@@ -67,12 +69,10 @@ class Pipeline:
         for thread in self._threads:
             thread.join()
 
-    def _cpu_would_be_sooner(self) -> bool:
-        return len(self._for_device) >= self._runtime.batch_size and len(self._for_cpu) < self.decoders
-
     def _start(self, loop: Callable[..., None], *arguments: object) -> threading.Thread:
         def run() -> None:
             try:
+                use_in_this_thread(self._runtime.device)
                 torch.set_num_threads(self._runtime.torch_threads)
                 with torch.no_grad():
                     loop(*arguments)
@@ -84,7 +84,7 @@ class Pipeline:
         return thread
 
     def _decode_on_cpu(self) -> None:
-        with contextlib.closing(Decoder(self._runtime.classifier.preprocessing)) as decoder:
+        with contextlib.closing(Decoder(self._backend.classifier.preprocessing)) as decoder:
             while tasks := self._for_cpu.take(1):
                 for task in self._still_wanted(tasks):
                     try:
@@ -99,7 +99,9 @@ class Pipeline:
     def _decode_on_device(self, decoder: BatchDecoder) -> None:
         def decode(tasks: list[Task]) -> None:
             started = time.monotonic()
-            self._pass_on(tasks, self._watched(lambda: decoder.decode(tasks)), started)
+            with self._watched():
+                images = decoder.decode(tasks)
+            self._pass_on(tasks, images, started)
 
         while tasks := self._for_device.take(self._runtime.batch_size):
             # One file that the device rejects fails the whole call. The CPU decoder has the last word on it.
@@ -114,8 +116,8 @@ class Pipeline:
     def _infer(self) -> None:
         def run(tasks: list[Task]) -> None:
             started = time.monotonic()
-            outputs = self._watched(lambda: self._runtime.run([task.decoded for task in tasks]))
-            self._sink.finished(tasks, outputs, started)
+            with self._watched():
+                self._sink.finished(tasks, self._runtime.encode([task.decoded for task in tasks]), started)
 
         def give_up(task: Task) -> None:
             self._sink.refused(task, RefusalError(Code.OVERLOADED, "The device is out of memory."))
@@ -124,10 +126,11 @@ class Pipeline:
             tasks.sort(key=lambda task: task.decoded.is_cpu)  # so that what is on the CPU goes up in one copy
             _in_halves(run, self._still_wanted(tasks), torch.OutOfMemoryError, give_up)
 
-    def _watched(self, step: Callable[[], T]) -> T:
+    @contextlib.contextmanager
+    def _watched(self) -> Iterator[None]:
         self._busy_since[threading.get_ident()] = time.monotonic()
         try:
-            return step()
+            yield
         finally:
             del self._busy_since[threading.get_ident()]
 

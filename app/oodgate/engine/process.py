@@ -11,12 +11,14 @@ from typing import NoReturn
 import msgspec
 
 from oodgate.bundle.reader import Bundle
-from oodgate.engine.runtimes.base import Runtime
-from oodgate.engine.runtimes.choice import load_detector, runtime_for_bundle
-from oodgate.engine.scoring import NOT_FINITE, outcomes
+from oodgate.engine.backends import Needs
+from oodgate.engine.devices import resolve_device
+from oodgate.engine.selection import Gate, open_gate
 from oodgate.engine.server import EngineServer
-from oodgate.errors import ModelError, OodgateError
+from oodgate.engine.stored_detectors import load_heat_map_subspace
+from oodgate.errors import OodgateError
 from oodgate.logs import forward_library_logs
+from oodgate.model.heatmap import HeatMapper
 from oodgate.model.samples import sample_pixels
 from oodgate.processes import join_parent
 from oodgate.wire import EngineFailed, EngineOrders, EngineReady
@@ -32,21 +34,24 @@ def main() -> None:
     threading.Thread(target=_exit_with, args=[supervisor], daemon=True).start()
     try:
         bundle = _private_copy(Path(orders.source), Path(orders.bundle))
-        runtime = runtime_for_bundle(bundle, orders.device, orders.batch_size)
-        if not orders.gpu_decoding:
-            runtime.batch_decoders = ()
-        server = EngineServer(runtime, load_detector(bundle, bundle.manifest.heat_map.subspace), orders)
-        batch_seconds = _warm_up(runtime)
+        device = resolve_device(orders.device, bundle.manifest.precision)
+        needs = Needs(device=device, batch_size=orders.batch_size, serving=True, gpu_decoding=orders.gpu_decoding)
+        gate = open_gate(bundle, needs)
+        subspace = load_heat_map_subspace(bundle)
+        heat_mapper = HeatMapper(gate.backend.classifier.backbone, subspace) if subspace else None
+        server = EngineServer(gate, heat_mapper, orders)
+        batch_seconds = _time_a_full_batch(gate)
     except (OodgateError, DetectorError, OSError) as error:
         supervisor.sendall(msgspec.json.encode(EngineFailed(str(error))) + b"\n")
         os._exit(1)
 
     gc.freeze()  # a full collection would otherwise walk all of torch and timm in the middle of a batch
+    runtime = gate.backend.runtime
     description: dict[str, str | int] = {
         "name": runtime.name,
         "device": str(runtime.device),
         "precision": runtime.precision,
-        "jpeg_decoder": "nvjpeg" if runtime.batch_decoders else "pillow",
+        "jpeg_decoder": gate.backend.jpeg_decoder,
         "batch_size": runtime.batch_size,
         "decoders": server.pipeline.decoders,
     }
@@ -67,13 +72,11 @@ def _private_copy(source: Path, copy: Path) -> Bundle:
     return Bundle.open(copy)
 
 
-def _warm_up(runtime: Runtime) -> float:
-    """The seconds that a full batch takes."""
-    images = list(sample_pixels(runtime.classifier.preprocessing, runtime.batch_size))
-    runtime.run(images[:1])
+def _time_a_full_batch(gate: Gate) -> float:
+    backend = gate.backend
+    images = list(sample_pixels(backend.classifier.preprocessing, backend.runtime.batch_size))
     started = time.monotonic()
-    if NOT_FINITE in outcomes(runtime.run(images), [1] * len(images)):
-        raise ModelError("The model and the detector give scores that are not finite.")
+    gate.scorer(backend.runtime.encode(images)).ood.cpu()
     return time.monotonic() - started
 
 

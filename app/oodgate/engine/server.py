@@ -12,14 +12,15 @@ import msgspec
 import zmq
 
 from oodgate import metrics
+from oodgate.engine.outcomes import outcomes
 from oodgate.engine.pipeline import Pipeline
-from oodgate.engine.runtimes.base import Outputs, Runtime
-from oodgate.engine.scoring import explain, outcomes
+from oodgate.engine.runtimes.base import Encoded
+from oodgate.engine.selection import Gate
 from oodgate.engine.task import Task
 from oodgate.errors import RefusalError
 from oodgate.logs import log
+from oodgate.model.heatmap import HeatMapper
 from oodgate.wire import EngineOrders, Failure, Orders, Outcome, Results, Scored, zmq_socket
-from oodgate_detectors.methods.residual import Residual
 
 _DECODE, _QUEUE, _MODEL = (metrics.STAGE_SECONDS.labels(stage) for stage in ("decode", "queue", "model"))
 
@@ -32,14 +33,14 @@ class Ticket(NamedTuple):
 
 
 class EngineServer:
-    def __init__(self, runtime: Runtime, subspace: Residual | None, orders: EngineOrders) -> None:
-        self._runtime, self._subspace = runtime, subspace
+    def __init__(self, gate: Gate, heat_mapper: HeatMapper | None, orders: EngineOrders) -> None:
+        self._scorer, self._heat_mapper = gate.scorer, heat_mapper
         self._open: dict[tuple[str, int], Task] = {}
         self._outboxes: dict[str, zmq.Socket[bytes]] = {}
         self._sending = threading.Lock()
         self._inbox = zmq_socket(zmq.PULL)
         self._inbox.bind(orders.address)
-        self.pipeline = Pipeline(runtime, self, orders.decoders, orders.decode_bytes)
+        self.pipeline = Pipeline(gate.backend, self, orders.decoders, orders.decode_bytes)
 
     def receive_forever(self) -> NoReturn:
         decode = msgspec.msgpack.Decoder(Orders).decode
@@ -53,11 +54,11 @@ class EngineServer:
                 if abandoned := self._open.get((orders.reply_to, job_id)):
                     abandoned.cancel()
 
-    def finished(self, tasks: list[Task], outputs: Outputs, started: float) -> None:
-        results = outcomes(outputs, [task.ticket.top for task in tasks])
+    def finished(self, tasks: list[Task], encoded: Encoded, started: float) -> None:
+        results = outcomes(self._scorer(encoded), [task.ticket.top for task in tasks])
         for row, (task, result) in enumerate(zip(tasks, results, strict=True)):
             if task.ticket.explain and isinstance(result, Scored):
-                explain(result, self._runtime, self._subspace, outputs, row)
+                self._explain(result, encoded, row)
         metrics.BATCH_SIZE.observe(len(tasks))
         _DECODE.observe(max(task.decode_seconds for task in tasks))
         _QUEUE.observe(max(started - task.submitted - task.decode_seconds for task in tasks))
@@ -71,6 +72,12 @@ class EngineServer:
         """After a CUDA error nothing in this process can be trusted. The supervisor starts another."""
         log("engine_broken", "error", error="".join(traceback.format_exception(error)))
         os._exit(1)
+
+    def _explain(self, scored: Scored, encoded: Encoded, row: int) -> None:
+        scored.parts = self._scorer.parts(encoded, row)
+        heat = self._heat_mapper(encoded.maps[row]) if self._heat_mapper else None
+        if heat is not None:
+            scored.heat = heat.double().round(decimals=3).tolist()
 
     def _answer(self, answers: Iterable[tuple[Task, Outcome]]) -> None:
         by_front: dict[str, Results] = defaultdict(list)

@@ -8,6 +8,8 @@ from PIL import ExifTags, Image, ImageChops, ImageCms, ImageFile, TiffImagePlugi
 
 from oodgate.errors import Code, RefusalError
 
+LUMA = 0.299, 0.587, 0.114  # the weights of red, green and blue
+
 _SRGB = ImageCms.createProfile("sRGB")
 _LARGEST_CACHED_PROFILE = 2**20
 _KEY_SCALES = {"L;2": 85, "L;4": 17, "RGB;16B": 1 / 256}

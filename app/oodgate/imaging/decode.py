@@ -30,11 +30,11 @@ def decode(data: bytes, preprocessing: Preprocessing) -> Pixels:
     with opened(data) as file:
         width, height = file.size
         rescale_colour_key(file)
-        # JPEG can skip detail while decoding. Twice what the resize needs is within 3 levels of a full decode.
-        draft = file.draft(None, (2 * max(preprocessing.scaled_size),) * 2) if file.format in ("JPEG", "MPO") else None
+        shrink = preprocessing.draft_shrink(width, height) if file.format in ("JPEG", "MPO") else 1
+        if shrink > 1:
+            file.draft(None, (width // shrink, height // shrink))
         file.load()
-        shrink = round(width / draft[1][2]) if draft else 1
-        if not draft:
+        if shrink == 1:
             width, height = file.size
         # Read after loading: the TIFF and HEIF decoders turn the image themselves, and then drop the tag.
         tag = orientation(file)
@@ -44,8 +44,9 @@ def decode(data: bytes, preprocessing: Preprocessing) -> Pixels:
             width, height = height, width
 
         x, y = preprocessing.spans(width, height)
-        x = _in_draft(x, shrink, image.width - width / shrink if x_reversed else 0)
-        y = _in_draft(y, shrink, image.height - height / shrink if y_reversed else 0)
+        # A draft's last row and column are partly padding, which a turn can bring to the front.
+        x = x.in_draft(shrink, image.width - width / shrink if x_reversed else 0)
+        y = y.in_draft(shrink, image.height - height / shrink if y_reversed else 0)
         (left, right), (top, bottom) = _with_margin(x, image.width), _with_margin(y, image.height)
         image = to_srgb(image.crop((left, top, right, bottom)), white_level(file))
 
@@ -54,11 +55,6 @@ def decode(data: bytes, preprocessing: Preprocessing) -> Pixels:
     canvas = Image.new("RGB", (preprocessing.width, preprocessing.height), preprocessing.fill)
     canvas.paste(image, (x.offset, y.offset))
     return np.asarray(canvas)
-
-
-def _in_draft(span: Span, shrink: int, padding: float) -> Span:
-    """A draft's last row and column are partly padding, which a turn can bring to the front."""
-    return span._replace(start=span.start / shrink + padding, stop=span.stop / shrink + padding)
 
 
 def _with_margin(span: Span, limit: int) -> tuple[int, int]:

@@ -11,7 +11,7 @@ import pi_heif
 from PIL import ExifTags, Image, ImageFile, JpegImagePlugin, PngImagePlugin, UnidentifiedImageError
 
 from oodgate.errors import Code, RefusalError
-from oodgate.imaging.colour import srgb_transform
+from oodgate.imaging.jpeg import END_MARKER, Subsampling, plain_subsampling
 
 MAX_BYTES = 64 * 2**20
 MAX_PIXELS = 128_000_000
@@ -33,14 +33,14 @@ _RAN_OUT = re.compile(r"truncated|end of file|not enough (image )?data|eof", re.
 
 pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 PngImagePlugin.MAX_TEXT_CHUNK = 16 * 2**20  # editors leave megabytes of XMP history in ordinary files
-Image.MAX_IMAGE_PIXELS = None  # probe() applies the configured limit
+Image.MAX_IMAGE_PIXELS = None  # read_header() applies the configured limit
 warnings.filterwarnings("ignore", module=r"PIL\.")  # broken metadata is ignored, and callers cannot fill the log
 
 
 class Header(msgspec.Struct, frozen=True, array_like=True):
     width: int  # when upright
     height: int
-    plain_jpeg: bool  # whole, upright, sRGB and greyscale or YCbCr: any JPEG decoder gives the right pixels
+    plain_jpeg: Subsampling | None = None  # set for the JPEGs that a GPU may decode
 
     @property
     def pixels(self) -> int:
@@ -93,7 +93,7 @@ def opened(data: bytes, stream_type: type[io.BytesIO] = io.BytesIO) -> Iterator[
         raise RefusalError(Code.CORRUPT_IMAGE, f"The {kind} data is damaged or cut short: {error}") from error
 
 
-def probe(data: bytes, max_pixels: int = MAX_PIXELS) -> Header:
+def read_header(data: bytes, max_pixels: int = MAX_PIXELS) -> Header:
     with opened(data, _HeaderStream) as image:
         width, height = image.size
         if width * height > max_pixels or max(width, height) > MAX_SIDE:
@@ -107,11 +107,11 @@ def probe(data: bytes, max_pixels: int = MAX_PIXELS) -> Header:
         if tag >= 5:
             width, height = height, width
         if not isinstance(image, JpegImagePlugin.JpegImageFile):
-            return Header(width, height, plain_jpeg=False)
+            return Header(width, height)
         # GPU decoders accept half a JPEG. Searching from the scan skips the end marker of an EXIF thumbnail.
-        if image.format == "JPEG" and image.fp and data.rfind(b"\xff\xd9", image.fp.tell()) < 0:
+        if image.format == "JPEG" and image.fp and data.rfind(END_MARKER, image.fp.tell()) < 0:
             raise _truncated("JPEG")
-        return Header(width, height, tag == 1 and _is_plain(image))
+        return Header(width, height, plain_subsampling(image, data) if tag == 1 else None)
 
 
 def orientation(image: Image.Image) -> int:
@@ -138,14 +138,6 @@ def _container_is_cut(kind: str, data: bytes) -> bool:
             if start > len(data) or not size:
                 return size > 0 and box in (b"meta", b"mdat")
     return False
-
-
-def _is_plain(jpeg: JpegImagePlugin.JpegImageFile) -> bool:
-    return (
-        jpeg.format == "JPEG"
-        and (jpeg.mode == "L" or (jpeg.mode == "RGB" and jpeg.info.get("adobe_transform") != 0))
-        and srgb_transform(jpeg.info.get("icc_profile"), jpeg.mode) is None
-    )
 
 
 def _truncated(kind: str) -> RefusalError:

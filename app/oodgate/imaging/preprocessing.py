@@ -18,6 +18,10 @@ class Span(NamedTuple):
     def scale(self) -> float:
         return (self.stop - self.start) / self.length
 
+    def in_draft(self, shrink: int, padding: float = 0) -> "Span":
+        """The same span in an image that was reduced by `shrink`, and has `padding` pixels before its first."""
+        return self._replace(start=self.start / shrink + padding, stop=self.stop / shrink + padding)
+
 
 class Preprocessing(msgspec.Struct, frozen=True):
     height: int
@@ -41,6 +45,14 @@ class Preprocessing(msgspec.Struct, frozen=True):
     def scaled_size(self) -> tuple[int, int]:
         """The width and height that an image is fitted to before the crop."""
         return math.floor(self.width / self.crop_pct), math.floor(self.height / self.crop_pct)
+
+    def draft_shrink(self, width: int, height: int) -> int:
+        """By how much a JPEG is reduced while it is decoded: 1, 2, 4 or 8.
+
+        What is left is at least twice what the resize needs, which stays within 3 levels of a full decode.
+        """
+        spare = min(width, height) // (2 * max(self.scaled_size))
+        return next((shrink for shrink in (8, 4, 2) if shrink <= spare), 1)
 
     def spans(self, width: int, height: int) -> tuple[Span, Span]:
         """The part of an upright image that survives resize and crop, in x and in y. Nothing else is ever resized."""

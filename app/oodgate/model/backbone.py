@@ -6,11 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from oodgate.errors import ModelError
+from oodgate.imaging.colour import LUMA
 from oodgate.imaging.preprocessing import Preprocessing
 from oodgate.model.samples import relative_error, sample_pixels
 from oodgate_detectors.features import Head
-
-_LUMA = 0.299, 0.587, 0.114
 
 
 class Backbone(nn.Module):
@@ -28,7 +27,7 @@ class Backbone(nn.Module):
         self.network = network.eval().requires_grad_(False)
         self.register_buffer("mean", 255 * torch.tensor(preprocessing.mean).view(1, -1, 1, 1))
         self.register_buffer("std", 255 * torch.tensor(preprocessing.std).view(1, -1, 1, 1))
-        self.register_buffer("luma", torch.tensor(_LUMA).view(1, 3, 1, 1))
+        self.register_buffer("luma", torch.tensor(LUMA).view(1, 3, 1, 1))
         self.dtype = torch.float32
         self._head_inputs: list[Tensor] = []
         self._stage_statistics: list[Tensor] = []

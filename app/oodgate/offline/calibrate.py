@@ -1,7 +1,5 @@
-"""Setting a threshold: for a new fit, or anew for an old one."""
+"""Setting a new threshold for an old fit."""
 
-from collections import defaultdict
-from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
@@ -12,20 +10,24 @@ from torch import Tensor
 from oodgate.bundle.manifest import CALIBRATION, FINGERPRINTS, Manifest, Promise
 from oodgate.bundle.reader import Bundle
 from oodgate.bundle.writer import check_destination, drafting, seal
-from oodgate.engine.runtimes.choice import load_detectors, runtime_for_bundle
+from oodgate.engine.backends import Needs
+from oodgate.engine.devices import resolve_device
+from oodgate.engine.selection import backend_for_calibrating
+from oodgate.engine.stored_detectors import load_detectors
 from oodgate.errors import BundleError, ModelError
-from oodgate.offline.checks import refuse_if_useless
-from oodgate.offline.duplicates import Fingerprints
-from oodgate.offline.extraction import Extracted, extract
+from oodgate.model.classifier import Classifier
+from oodgate.offline.calibration_set import CalibrationSet
+from oodgate.offline.duplicates import Fingerprints, first_of_each
+from oodgate.offline.extraction import extract
 from oodgate.offline.files import folder_of_images
-from oodgate.offline.runner import running, say
+from oodgate.offline.progress import ProgressRunner
+from oodgate.offline.trials import refuse_if_useless
 from oodgate_detectors.calibration import CONFIDENCE, Calibration, threshold_rank
-from oodgate_detectors.detector import Detector
-from oodgate_detectors.features import Features
 
 
 def calibrate(
     source: Path,
+    *,
     images: Path | None,
     detector: str | None,
     false_alarm_rate: float | None,
@@ -34,52 +36,38 @@ def calibrate(
     force: bool,
 ) -> Manifest:
     bundle = Bundle.open(source)
-    check_destination(out, force)
+    check_destination(out, force=force)
     manifest = bundle.manifest
-    detector, rate = detector or manifest.detector, false_alarm_rate or manifest.promise.false_alarm_rate
+    detector = detector or manifest.detector
+    rate = false_alarm_rate or manifest.promise.false_alarm_rate
     if detector not in manifest.detectors:
         raise BundleError(f"The bundle has no detector {detector!r}. It holds: {', '.join(manifest.detectors)}.")
 
-    scores = {name: torch.tensor(values) for name, values in bundle.scores.items()}
+    table = {name: torch.tensor(values) for name, values in bundle.table.items()}
     if images:
         files = folder_of_images(images)
         threshold_rank(len(files), rate)
-        with running(runtime_for_bundle(bundle, device)) as runner:
+        needs = Needs(device=resolve_device(device, manifest.precision))
+        backend = backend_for_calibrating(Classifier.from_bundle(bundle), needs, bundle.int8_model)
+        with ProgressRunner(backend) as runner:
             extracted = extract(runner, files, "Calibration images")
-        rows = usable_rows(extracted, Fingerprints.load(source / FINGERPRINTS), rate)
-        scores |= calibration_scores(load_detectors(bundle), extracted.chunks(rows))
+        chosen = CalibrationSet.apart_from(Fingerprints.load(source / FINGERPRINTS), extracted, rate)
+        table |= chosen.table(load_detectors(bundle), backend, images)
+        manifest = msgspec.structs.replace(manifest, calibrated_with=backend.record)
 
-    promise = promise_for(scores, detector, rate)
+    promise = promise_for(table, detector, rate)
     samples = msgspec.structs.replace(manifest.samples, calibration=promise.n)
-    with drafting(out, force) as draft:
+    with drafting(out, force=force) as draft:
         bundle.copy_to(draft)
-        save_file(scores, draft / CALIBRATION)
+        save_file(table, draft / CALIBRATION)
         sealed = seal(draft, msgspec.structs.replace(manifest, detector=detector, promise=promise, samples=samples))
         refuse_if_useless(sealed)
     return sealed.manifest
 
 
-def usable_rows(candidates: Extracted, fit_images: Fingerprints, false_alarm_rate: float) -> Tensor:
-    rows = fit_images.novel(candidates.sketches)
-    if dropped := len(candidates) - len(rows):
-        say(f"Left out {dropped} calibration images that duplicate, or nearly duplicate, a fit image or each other.")
-    threshold_rank(len(rows), false_alarm_rate)
-    return rows
-
-
-def calibration_scores(detectors: dict[str, Detector], chunks: Iterable[Features]) -> dict[str, Tensor]:
-    """Each detector's sorted scores and parts, by their names in the bundle."""
-    pieces = defaultdict(list)
-    for features in chunks:
-        for name, detector in detectors.items():
-            pieces[f"{name}/scores"].append(detector.score(features))
-            for part, values in detector.parts(features).items():
-                pieces[f"{name}/parts/{part}"].append(values)
-    return {name: torch.cat(values).sort().values for name, values in pieces.items()}
-
-
-def promise_for(scores: dict[str, Tensor], detector: str, false_alarm_rate: float) -> Promise:
-    if not (values := scores[f"{detector}/scores"]).isfinite().all():
+def promise_for(table: dict[str, Tensor], detector: str, false_alarm_rate: float) -> Promise:
+    scores = table[f"{detector}/scores"][first_of_each(table["images/group"])]
+    if not scores.isfinite().all():
         raise ModelError(f"{detector} gives scores that are not finite with this model. Choose another detector.")
-    threshold = Calibration(values.tolist()).threshold(false_alarm_rate)
+    threshold = Calibration(scores.tolist()).threshold(false_alarm_rate)
     return Promise(false_alarm_rate, CONFIDENCE, threshold.gamma, threshold.k, threshold.n)

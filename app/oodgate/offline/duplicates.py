@@ -67,12 +67,12 @@ class Fingerprints:
             groups = _components(groups[links], count)[groups]
         return groups
 
-    def novel(self, sketches: Tensor) -> Tensor:
-        """The rows of `sketches` that are like none of these images, and only one of each group among them."""
-        known = len(self.codes)
-        groups = replace(self, codes=torch.cat([self.codes, _codes(sketches - self.centre)])).groups()
-        firsts = first_of_each(groups)
-        return firsts[firsts >= known] - known
+    def novel(self, sketches: Tensor) -> tuple[Tensor, Tensor]:
+        """The rows of `sketches` that are like none of these images, and the group of each."""
+        both = replace(self, codes=torch.cat([self.codes, _codes(sketches - self.centre)]))
+        known_groups, new_groups = both.groups().tensor_split([len(self.codes)])
+        (rows,) = torch.where(~torch.isin(new_groups, known_groups))
+        return rows, new_groups[rows]
 
     def _links(self, rows: Tensor) -> Tensor:
         """Pairs that join up the block's groups: one for each row, however many are alike."""

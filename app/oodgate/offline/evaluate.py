@@ -14,13 +14,17 @@ from tqdm import tqdm
 
 from oodgate.bundle.manifest import FINGERPRINTS
 from oodgate.bundle.reader import Bundle
-from oodgate.engine.runtimes.choice import load_detectors, runtime_for_bundle
+from oodgate.engine.backends import Needs
+from oodgate.engine.devices import resolve_device
+from oodgate.engine.selection import open_gate
+from oodgate.engine.stored_detectors import load_detectors
 from oodgate.imaging.decode import Pixels, decode
+from oodgate.imaging.files import read_image
 from oodgate.offline import corruptions
 from oodgate.offline.duplicates import Fingerprints
 from oodgate.offline.extraction import Extracted, decoded, extract, extract_pixels, spread
-from oodgate.offline.files import folder_labels, folder_of_images, read_image
-from oodgate.offline.runner import Runner, running, say
+from oodgate.offline.files import folder_labels, folder_of_images
+from oodgate.offline.progress import ProgressRunner, say
 from oodgate_detectors.detector import Detector
 from oodgate_detectors.fitset import UNLABELLED
 from oodgate_detectors.methods.odin import odin
@@ -97,7 +101,9 @@ def evaluate(
 ) -> Evaluation:
     manifest, detectors = bundle.manifest, load_detectors(bundle)
     id_files, ood_files = folder_of_images(id_folder), {name: folder_of_images(f) for name, f in ood_folders.items()}
-    with running(runtime_for_bundle(bundle, device)) as runner:
+    count = len(id_files) + sum(map(len, ood_files.values()))
+    gate = open_gate(bundle, Needs(device=resolve_device(device, manifest.precision), images=count))
+    with ProgressRunner(gate.backend) as runner:
 
         def scored(extracted: Extracted, names: list[str], picture: Callable[[int], Pixels]) -> ScoredSet:
             scores, predicted = _scores(detectors, extracted)
@@ -122,7 +128,8 @@ def evaluate(
                 extracted = extract_pixels(runner, map(picture, range(len(clean))), len(clean), name)
                 outliers[name] = scored(extracted, [path.name for path in paths], picture)
         labels = np.array(folder_labels(id_folder, inliers.paths, manifest.labels, manifest.label_ids))
-        repeats = len(inliers) - len(Fingerprints.load(bundle.path / FINGERPRINTS).novel(inliers.sketches))
+        _, novel_groups = Fingerprints.load(bundle.path / FINGERPRINTS).novel(inliers.sketches)
+        repeats = len(inliers) - len(novel_groups.unique())
         if repeats < 0.02 * len(inliers):  # a few look-alikes turn up in any set, and move nothing
             repeats = 0
         else:
@@ -139,8 +146,8 @@ def _scores(detectors: dict[str, Detector], extracted: Extracted) -> tuple[dict[
     return {name: torch.cat(parts).double().numpy() for name, parts in scores.items()}, torch.cat(predicted).numpy()
 
 
-def _odin_scores(runner: Runner, images: Iterable[Pixels], count: int) -> Scores:
-    backbone = runner.runtime.classifier.backbone
+def _odin_scores(runner: ProgressRunner, images: Iterable[Pixels], count: int) -> Scores:
+    backbone = runner.backend.classifier.backbone
     inputs = (backbone.normalise(torch.tensor(image)[None]) for image in tqdm(images, "ODIN", count, unit="image"))
     return np.array([odin(backbone.logits, image).item() for image in inputs])
 

@@ -8,13 +8,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from oodgate.engine.runtimes.base import Outputs
-from oodgate.engine.scoring import NOT_FINITE
+from oodgate.engine.outcomes import NOT_FINITE
+from oodgate.engine.runner import Read
+from oodgate.engine.runtimes.base import Encoded, stacked
 from oodgate.engine.task import Task
 from oodgate.errors import OodgateError
 from oodgate.imaging.decode import Pixels
 from oodgate.offline.duplicates import SKETCH_WIDTH, sketch
-from oodgate.offline.runner import Read, Runner
+from oodgate.offline.progress import ProgressRunner
 from oodgate.wire import Failure
 from oodgate_detectors.features import Features
 from oodgate_detectors.store import FeatureStore
@@ -41,21 +42,21 @@ class Extracted:
         return self.store.chunks(torch.arange(len(self)) if rows is None else rows)
 
 
-def extract(runner: Runner, paths: list[Path], title: str) -> Extracted:
+def extract(runner: ProgressRunner, paths: list[Path], title: str) -> Extracted:
     extracted = _collect(runner, runner.files(paths, _read_rows(runner), title), len(paths))
     if not extracted:
         raise OodgateError(f"None of the {len(paths)} files for '{title}' is a readable image.")
     return extracted
 
 
-def extract_pixels(runner: Runner, images: Iterable[Pixels], count: int, title: str) -> Extracted:
-    rows = runner.pixels(images, count, _read_rows(runner), title)
+def extract_pixels(runner: ProgressRunner, images: Iterable[Pixels], count: int, title: str) -> Extracted:
+    rows = runner.images(images, count, _read_rows(runner), title)
     if len(extracted := _collect(runner, ((Path(), row) for row in rows), count)) < count:
         raise OodgateError(f"The model gave no finite output for some of the made-up images for '{title}'.")
     return extracted
 
 
-def decoded(runner: Runner, paths: list[Path], title: str) -> list[Pixels]:
+def decoded(runner: ProgressRunner, paths: list[Path], title: str) -> list[Pixels]:
     """The images as the model sees them."""
     results = runner.files(paths, lambda tasks, _: [task.decoded.cpu().numpy() for task in tasks], title)
     return [pixels for _, pixels in results if not isinstance(pixels, Failure)]
@@ -67,18 +68,18 @@ def spread(paths: list[Path], most: int) -> list[Path]:
     return [paths[index * len(paths) // count] for index in range(count)]
 
 
-def _read_rows(runner: Runner) -> Read[Row]:
-    def read(tasks: list[Task], outputs: Outputs) -> list[Row | Failure]:
-        sketches = sketch(runner.runtime.stacked([task.decoded for task in tasks]), outputs.pooled)
-        finite = (outputs.pooled.sum(1) + outputs.stage.sum(1)).isfinite().tolist()
-        rows = map(Row, outputs.pooled.cpu(), outputs.stage.cpu(), sketches.cpu())
+def _read_rows(runner: ProgressRunner) -> Read[Row]:
+    def read(tasks: list[Task], encoded: Encoded) -> list[Row | Failure]:
+        sketches = sketch(stacked([task.decoded for task in tasks], encoded.pooled.device), encoded.pooled)
+        finite = (encoded.pooled.sum(1) + encoded.stage.sum(1)).isfinite().tolist()
+        rows = map(Row, encoded.pooled.cpu(), encoded.stage.cpu(), sketches.cpu())
         return [row if is_finite else NOT_FINITE for row, is_finite in zip(rows, finite, strict=True)]
 
     return read
 
 
-def _collect(runner: Runner, results: Iterable[tuple[Path, Row | Failure]], most: int) -> Extracted:
-    head = runner.runtime.classifier.backbone.head
+def _collect(runner: ProgressRunner, results: Iterable[tuple[Path, Row | Failure]], most: int) -> Extracted:
+    head = runner.backend.classifier.backbone.head
     paths, store, sketches = list[Path](), FeatureStore(head), torch.empty(most, SKETCH_WIDTH)
     for path, row in results:
         if isinstance(row, Row):

@@ -5,8 +5,7 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
-from oodgate.errors import Code, OodgateError, RefusalError
-from oodgate.imaging.header import MAX_BYTES
+from oodgate.errors import OodgateError
 from oodgate_detectors.fitset import UNLABELLED
 
 _CLUTTER = {"thumbs.db", "desktop.ini", "@eadir", "__macosx"}
@@ -22,19 +21,6 @@ def folder_of_images(folder: Path) -> list[Path]:
     if not (files := image_files(folder)):
         raise OodgateError(f"There are no images in {folder}.")
     return files
-
-
-def read_image(path: Path) -> bytes:
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise RefusalError(Code.TOO_MANY_BYTES, f"The file is over the limit of {MAX_BYTES:,} bytes.")
-        if path.is_dir():
-            os.scandir(path).close()  # it is listed only because this fails
-        if not path.is_file():
-            raise RefusalError(Code.UNREADABLE_FILE, "Not a regular file.")
-        return path.read_bytes()
-    except OSError as error:
-        raise RefusalError(Code.UNREADABLE_FILE, f"Cannot read the file: {error.strerror}.") from error
 
 
 def folder_labels(root: Path, paths: list[Path], labels: list[str], label_ids: list[str]) -> list[int]:

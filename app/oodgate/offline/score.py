@@ -9,13 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from oodgate.bundle.reader import Bundle
-from oodgate.engine.runtimes.choice import runtime_for_bundle
-from oodgate.engine.scoring import outcomes
+from oodgate.engine.backends import Needs
+from oodgate.engine.devices import resolve_device
+from oodgate.engine.outcomes import outcomes
+from oodgate.engine.runtimes.base import Encoded
+from oodgate.engine.selection import open_gate
+from oodgate.engine.task import Task
 from oodgate.errors import OodgateError
 from oodgate.judge import Judge
 from oodgate.offline.files import image_files
-from oodgate.offline.runner import running
+from oodgate.offline.progress import ProgressRunner
 from oodgate.replies import Prediction
+from oodgate.wire import Outcome
 
 _COLUMNS = ["number", "path", *(name for name in Prediction.model_fields if name != "top"), "error", "message"]
 _NOT_READ_AS_TEXT = re.compile(r"\s*[=+\-@]|[\t\r\n]|[\d\s.,:/%eE+-]*\d[\d\s.,:/%eE+-]*$")
@@ -28,8 +33,13 @@ def verdicts(
     threshold = judge.threshold_for(false_alarm_rate)
     if not (files := [file for path in paths for file in image_files(path)]):
         raise OodgateError("There are no images at the paths given.")
-    with running(runtime_for_bundle(bundle, device)) as runner:
-        for path, outcome in runner.files(files, lambda tasks, out: outcomes(out, [top] * len(tasks)), "Scoring"):
+    gate = open_gate(bundle, Needs(device=resolve_device(device, bundle.manifest.precision), images=len(files)))
+
+    def read(tasks: list[Task], encoded: Encoded) -> list[Outcome]:
+        return outcomes(gate.scorer(encoded), [top] * len(tasks))
+
+    with ProgressRunner(gate.backend) as runner:
+        for path, outcome in runner.files(files, read, "Scoring"):
             yield {"path": str(path), **judge.reply(outcome, threshold).model_dump(mode="json")}
     if runner.skipped == len(files):
         raise OodgateError("None of the files is a readable image.")

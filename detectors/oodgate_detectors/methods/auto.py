@@ -50,10 +50,10 @@ class Auto(Detector):
     def fit(cls, data: FitSet) -> Self:
         many = np.interp(np.log10(len(data.head.bias)), [1, 3], [0, 1])
         usual = {method: few + many * (most - few) for method, (few, most) in WEIGHTS.items()}
-        methods = [method for method, weight in usual.items() if weight and not method.unsuitable(data)]
+        smaller, held_out = data.trial
+        methods = [method for method, weight in usual.items() if weight and not method.unsuitable(smaller)]
         weights = torch.tensor([usual[method] for method in methods], dtype=torch.float64)
 
-        smaller, held_out = data.trial
         members = tuple(smaller.fitted(method) for method in methods)
         scores = torch.stack([member.score(held_out) for member in members], 1)
         centres, spreads = scores.mean(0), scores.std(0).clamp(min=1e-6)

@@ -18,6 +18,11 @@ class RmdsPlus(Detector):
     background_whitener: Tensor
 
     @classmethod
+    def unsuitable(cls, data: FitSet) -> str | None:
+        # The two Gaussians would be the same one, and their difference only rounding noise.
+        return "it needs fit images of two classes or more" if data.unit.class_counts.count_nonzero() < 2 else None
+
+    @classmethod
     def fit(cls, data: FitSet) -> Self:
         return cls(data.fitted(MahalanobisPlus), data.unit.whitener(data.unit.principal, data.options.shrinkage))
 

@@ -1,1 +1,1 @@
-"""The GPU path: nvJPEG, a Triton resize, and the model in fp16 as CUDA graphs."""
+"""The parts of the GPU path: nvJPEG, Triton kernels that give it Pillow's pixels, and CUDA graphs."""

@@ -1,19 +1,20 @@
-"""Batches of plain JPEGs to model-sized pixels, without leaving the GPU."""
+"""Batches of plain JPEGs to the pixels that `imaging.decode` gives, without leaving the GPU."""
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 from torchcodec.decoders import decode_jpeg
 
+from oodgate.engine.cuda.chroma import interpolate_chroma
 from oodgate.engine.cuda.resize import resize_and_crop
 from oodgate.engine.task import Task
-from oodgate.errors import ModelError
-from oodgate.imaging.decode import decode
-from oodgate.imaging.header import probe
+from oodgate.imaging.colour import LUMA
+from oodgate.imaging.header import Header
 from oodgate.imaging.preprocessing import Preprocessing
-from oodgate.model.samples import sample_jpeg
 
-MAX_PIXELS_A_CALL = 256_000_000  # 768 MB of decoded images
-_TOLERATED_LEVELS = 2
+# A call must end well within the hang limit, even where the host does the Huffman decoding.
+MAX_PIXELS_A_CALL = 128_000_000
+MAX_BYTES_A_CALL = 64 * 2**20
 
 
 class JpegDecoder:
@@ -21,19 +22,20 @@ class JpegDecoder:
 
     def __init__(self, preprocessing: Preprocessing, device: torch.device) -> None:
         self._preprocessing, self._device = preprocessing, device
-        self._stream = torch.Stream(device, priority=-1)
-        self._check_against_cpu()
+        self._stream = torch.cuda.Stream(device, priority=-1)
 
     def decode(self, tasks: list[Task]) -> list[Tensor]:
-        if sum(task.header.pixels for task in tasks) > MAX_PIXELS_A_CALL:
-            raise ValueError("Too many pixels for one call.")
-        files = [torch.frombuffer(bytearray(task.data), dtype=torch.uint8) for task in tasks]
-        with self._stream:
+        headers = [task.header for task in tasks]
+        files = [task.data for task in tasks]
+        if sum(header.pixels for header in headers) > MAX_PIXELS_A_CALL or sum(map(len, files)) > MAX_BYTES_A_CALL:
+            raise ValueError("Too much for one call.")
+        encoded = [torch.frombuffer(bytearray(file), dtype=torch.uint8) for file in files]
+        with torch.cuda.stream(self._stream):
             try:
-                images = decode_jpeg(files, device=self._device)
-                if [image.shape for image in images] != [(3, t.header.height, t.header.width) for t in tasks]:
+                images = decode_jpeg(encoded, device=self._device)
+                if [image.shape for image in images] != [(3, header.height, header.width) for header in headers]:
                     raise ValueError("The decoder and the header disagree on the size.")
-                batch = resize_and_crop(images, self._preprocessing)
+                batch = self._as_on_the_cpu(images, headers)
             except RuntimeError as error:  # a rejected file, or no memory
                 raise ValueError(str(error)) from error
             finally:
@@ -42,9 +44,34 @@ class JpegDecoder:
                 self._stream.synchronize()
         return list(batch)
 
-    def _check_against_cpu(self) -> None:
-        data = sample_jpeg(self._preprocessing)
-        (pixels,) = self.decode([Task(None, data, probe(data))])
-        difference = (pixels.cpu().float() - torch.tensor(decode(data, self._preprocessing))).abs().mean()
-        if difference > _TOLERATED_LEVELS:
-            raise ModelError(f"The GPU's pixels differ from the CPU's by {difference:.1f} levels on average.")
+    def _as_on_the_cpu(self, images: list[Tensor], headers: list[Header]) -> Tensor:
+        shrinks = [self._preprocessing.draft_shrink(header.width, header.height) for header in headers]
+        images = list(map(_shrunk, images, headers, shrinks))
+        cell_heights = list(map(_cell_height, headers, shrinks))
+        rows = [row for row, height in enumerate(cell_heights) if height]
+        smooth = interpolate_chroma([images[row].contiguous() for row in rows], [cell_heights[row] for row in rows])
+        for row, image in zip(rows, smooth, strict=True):
+            images[row] = image
+        sizes = [(header.width, header.height) for header in headers]
+        return resize_and_crop(images, sizes, shrinks, self._preprocessing)
+
+
+def _shrunk(image: Tensor, header: Header, shrink: int) -> Tensor:
+    """libjpeg's reduced decoding gives the mean of each square of pixels."""
+    if shrink == 1:
+        return image
+    means = functional.avg_pool2d(image.float(), shrink, ceil_mode=True)
+    if header.plain_jpeg == "4:2:2" and shrink == 8:  # here libjpeg too repeats chroma, over each two pixels
+        luma = sum(weight * plane for weight, plane in zip(LUMA, means, strict=True))
+        chroma = functional.avg_pool2d(means - luma, (1, 2), ceil_mode=True)
+        means = luma + chroma.repeat_interleave(2, 2)[..., : means.shape[2]]
+    return means.round().clamp(0, 255).byte()
+
+
+def _cell_height(header: Header, shrink: int) -> int:
+    """The height of the chroma cells that libjpeg interpolates between at this scale, or 0 if it does not."""
+    if header.plain_jpeg == "4:2:0" and shrink == 1:
+        return 2
+    if header.plain_jpeg == "4:2:2" and shrink < 8:
+        return 1
+    return 0

@@ -9,30 +9,41 @@ from torch import Tensor
 
 from oodgate.imaging.preprocessing import Preprocessing
 
+BLOCK = 256
 _FILTER_RADII = {"bilinear": 1, "bicubic": 2}
 _FRACTION_BITS = 32  # a row of the table is all int64, so its real numbers are in fixed point
 
 
-def resize_and_crop(images: list[Tensor], preprocessing: Preprocessing, block: int = 256) -> Tensor:
-    """uint8 3 x height x width images, with any strides, to one NHWC batch."""
-    rows = [(image.data_ptr(), *image.stride(), *_geometry(preprocessing, *image.shape[1:])) for image in images]
+def resize_and_crop(
+    images: list[Tensor], sizes: list[tuple[int, int]], shrinks: list[int], preprocessing: Preprocessing
+) -> Tensor:
+    """uint8 3 x height x width images, with any strides, to one NHWC batch.
+
+    Each image has been reduced by its shrink from its size, which is a width and a height.
+    """
+    if preprocessing.interpolation not in _FILTER_RADII:
+        raise NotImplementedError(f"The GPU has no {preprocessing.interpolation} resize.")
+    rows = [
+        (image.data_ptr(), *image.stride(), *_geometry(preprocessing, size, shrink))
+        for image, size, shrink in zip(images, sizes, shrinks, strict=True)
+    ]
     device, height, width = images[0].device, preprocessing.height, preprocessing.width
     table = torch.tensor(rows).to(device)
     batch = torch.empty(len(images), height, width, 3, dtype=torch.uint8, device=device)
-    grid = triton.cdiv(height * width, block), len(images)
+    grid = triton.cdiv(height * width, BLOCK), len(images)
     radius = _FILTER_RADII[preprocessing.interpolation]
-    _resize[grid](table, batch, table.shape[1], height, width, *preprocessing.fill, radius, block)
+    _resize[grid](table, batch, table.shape[1], height, width, *preprocessing.fill, radius, BLOCK)
     return batch
 
 
 @functools.lru_cache(4096)
-def _geometry(preprocessing: Preprocessing, height: int, width: int) -> tuple[int, ...]:
+def _geometry(preprocessing: Preprocessing, size: tuple[int, int], shrink: int) -> tuple[int, ...]:
     one = 2**_FRACTION_BITS
-    return tuple(
-        number
-        for size, span in zip((width, height), preprocessing.spans(width, height), strict=True)
-        for number in (size, round(span.start * one), round(span.scale * one), span.offset, span.length)
-    )
+    numbers: list[int] = []
+    for side, full_span in zip(size, preprocessing.spans(*size), strict=True):
+        span = full_span.in_draft(shrink)
+        numbers += -(-side // shrink), round(span.start * one), round(span.scale * one), span.offset, span.length
+    return tuple(numbers)
 
 
 @triton.jit

@@ -1,1 +1,1 @@
-"""Ways to run a classifier and its detector on a batch of pixels. `choice` picks the fastest that checks out."""
+"""Ways to turn a batch of pixels into a classifier's features."""

@@ -7,14 +7,13 @@ import os
 import sys
 import tempfile
 import warnings
-from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
-from oodgate.errors import ModelError
+from oodgate.bundle.reader import file_hash
 from oodgate.imaging.decode import Pixels
 from oodgate.model import backbone
 from oodgate.model.classifier import Classifier
@@ -23,8 +22,6 @@ from oodgate.model.samples import sample_pixels
 # OpenVINO and NNCF report usage as soon as they are imported. Where this import fails, both use a stub instead.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 import openvino  # noqa: E402
-
-T = TypeVar("T")
 
 core = openvino.Core()
 core.set_property({"ENABLE_MMAP": False})  # a file replaced under a mapping would crash the engine
@@ -37,20 +34,22 @@ def export(classifier: Classifier) -> Any:
         return openvino.convert_model(traced, example_input=example, input=[(list(example.shape), openvino.Type.u8)])
 
 
-def with_cached_export(classifier: Classifier, build: Callable[[Any], T]) -> T:
-    """`build` checks the model and raises if it is wrong, so a damaged cache costs only a new export."""
+def cached_export(classifier: Classifier) -> Any:
+    """The export from an earlier start if it is intact, and otherwise a new one."""
     path = _cache_path(classifier)
-    with contextlib.suppress(RuntimeError, ModelError):
-        return build(core.read_model(path))
+    with contextlib.suppress(OSError, RuntimeError):
+        if path.with_suffix(".sha256").read_bytes() == _checksum(path):
+            return core.read_model(path)
     model = export(classifier)
-    built = build(model)
     with contextlib.suppress(OSError, RuntimeError):  # a read-only home only makes the next start slower
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-            save(model, Path(scratch, path.name))
+            draft = Path(scratch, path.name)
+            save(model, draft)
+            draft.with_suffix(".sha256").write_bytes(_checksum(draft))
             for file in Path(scratch).iterdir():
                 file.replace(path.with_name(file.name))
-    return built
+    return model
 
 
 def quantise(classifier: Classifier, images: list[Pixels]) -> Any:
@@ -64,6 +63,10 @@ def quantise(classifier: Classifier, images: list[Pixels]) -> Any:
 
 def save(model: Any, path: Path) -> None:
     openvino.save_model(model, path, compress_to_fp16=False)
+
+
+def _checksum(path: Path) -> bytes:
+    return (file_hash(path) + file_hash(path.with_suffix(".bin"))).encode()
 
 
 def _cache_path(classifier: Classifier) -> Path:

@@ -8,24 +8,24 @@ from scipy.special import bdtrc
 from oodgate.bundle.manifest import HeatMapCheck
 from oodgate.bundle.reader import Bundle
 from oodgate.bundle.summary import probe_auroc
-from oodgate.engine.runtimes.base import Outputs
-from oodgate.engine.scoring import heat_of
+from oodgate.engine.runtimes.base import Encoded
 from oodgate.engine.task import Task
 from oodgate.errors import OodgateError
 from oodgate.imaging.decode import Pixels
+from oodgate.model.heatmap import HeatMapper
 from oodgate.offline import probes
 from oodgate.offline.extraction import extract_pixels
-from oodgate.offline.runner import Runner
+from oodgate.offline.progress import ProgressRunner
 from oodgate.wire import Failure
 from oodgate_detectors.features import Features
 from oodgate_detectors.methods.residual import Residual
-from oodgate_detectors.state import from_state
+from oodgate_detectors.state import State, from_state
 
 PHOTOS_NEEDED = 32
 _PATCH_SHARE = 0.4  # of each side
 
 
-def probe_features(runner: Runner, photos: list[Pixels]) -> Features:
+def probe_features(runner: ProgressRunner, photos: list[Pixels]) -> Features:
     """As many of each kind as there are photos, in the order of `PROBES`."""
     rng = np.random.default_rng(0)
     images = [make(photo, rng) for make in probes.PROBES.values() for photo in photos]
@@ -55,14 +55,16 @@ def paste_patch(photo: Pixels, foreign: Pixels, rng: Generator) -> tuple[Pixels,
     return np.where(mask[..., None], foreign, photo), mask
 
 
-def heat_map_hits(runner: Runner, subspace: Residual, cases: list[tuple[Pixels, Pixels]]) -> tuple[int, float]:
+def heat_map_hits(runner: ProgressRunner, subspace: Residual, cases: list[tuple[Pixels, Pixels]]) -> tuple[int, float]:
     """How often the hottest cell's middle is on the patch, and how often it is on another case's patch."""
 
-    def read(tasks: list[Task], outputs: Outputs) -> list[torch.Tensor | Failure | None]:
-        return [heat_of(runner.runtime, subspace, outputs, row) for row in range(len(tasks))]
+    heat_mapper = HeatMapper(runner.backend.classifier.backbone, subspace)
+
+    def read(_tasks: list[Task], encoded: Encoded) -> list[torch.Tensor | Failure | None]:
+        return [heat_mapper(feature_map) for feature_map in encoded.maps]
 
     masks, hits, strays = np.stack([mask for _, mask in cases]), 0, 0
-    for case, heat in enumerate(runner.pixels((image for image, _ in cases), len(cases), read, "Heat map check")):
+    for case, heat in enumerate(runner.images((image for image, _ in cases), len(cases), read, "Heat map check")):
         if isinstance(heat, torch.Tensor):
             cell = np.array(np.unravel_index(int(heat.argmax()), heat.shape))
             y, x = ((cell + 0.5) * masks.shape[1:] / heat.shape).astype(int)
@@ -72,11 +74,13 @@ def heat_map_hits(runner: Runner, subspace: Residual, cases: list[tuple[Pixels, 
 
 
 def check_heat_map(
-    runner: Runner, subspace: object, tensors: dict[str, torch.Tensor], photos: list[Pixels]
+    runner: ProgressRunner, subspace: State, tensors: dict[str, torch.Tensor], photos: list[Pixels]
 ) -> HeatMapCheck:
     """`subspace` is a stored state, which the result keeps only if the map is clearly better than chance."""
     rng, makers = np.random.default_rng(0), (probes.noise, probes.text)
     cases = [paste_patch(photo, make(photo, rng), rng) for make in makers for photo in photos]
-    hits, chance = heat_map_hits(runner, from_state(subspace, tensors.__getitem__), cases)
+    stored = from_state(subspace, tensors.__getitem__)
+    assert isinstance(stored, Residual)
+    hits, chance = heat_map_hits(runner, stored, cases)
     works = hits >= 2 * chance * len(cases) and bdtrc(hits - 1, len(cases), chance) < 0.001
     return HeatMapCheck(hits, len(cases), round(chance, 3), subspace if works else None)

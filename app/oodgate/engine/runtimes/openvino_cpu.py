@@ -7,23 +7,18 @@ import torch
 from torch import Tensor
 
 from oodgate.bundle.manifest import Precision
-from oodgate.engine.runtimes.base import Outputs, Runtime
+from oodgate.engine.devices import CPU
+from oodgate.engine.runtimes.base import Encoded, Runtime
 from oodgate.engine.runtimes.export import core
-from oodgate.model.classifier import Classifier
 from oodgate.processes import usable_cores
-from oodgate_detectors.detector import Detector
-
-_TOLERANCES = {"fp32": 1e-3, "int8": 0.6}
 
 
 class OpenVinoRuntime(Runtime):
     name = "openvino"
     lanes = 2  # one batch is queued behind the other, so that no core waits for the last image of a batch
 
-    def __init__(
-        self, classifier: Classifier, detector: Detector, batch_size: int, model: Any, precision: Precision
-    ) -> None:
-        super().__init__(classifier, detector, torch.device("cpu"), batch_size)
+    def __init__(self, model: Any, precision: Precision, batch_size: int) -> None:
+        super().__init__(CPU, sorted({1, batch_size}))
         self.precision = precision
         cores = usable_cores()
         settings = {
@@ -38,9 +33,8 @@ class OpenVinoRuntime(Runtime):
         self._idle_lanes: queue.LifoQueue[list[Any]] = queue.LifoQueue()
         for _ in range(self.lanes):
             self._idle_lanes.put([side_by_side.create_infer_request() for _ in range(batch_size)])
-        self.check_against_torch(_TOLERANCES[precision])
 
-    def run(self, images: list[Tensor]) -> Outputs:
+    def encode(self, images: list[Tensor]) -> Encoded:
         lane = self._idle_lanes.get()
         try:
             # Two callers cannot both be alone, since each has taken its lane before it looks.
@@ -51,6 +45,6 @@ class OpenVinoRuntime(Runtime):
             for request in requests:
                 request.wait()
             rows = ([torch.from_numpy(output.data) for output in request.output_tensors] for request in requests)
-            return self.read_out(*map(torch.cat, zip(*rows, strict=True)))
+            return Encoded(*map(torch.cat, zip(*rows, strict=True)))
         finally:
             self._idle_lanes.put(lane)

@@ -1,0 +1,21 @@
+"""`oodgate check`, which tells an operator whether a machine is fit to serve a bundle."""
+
+from pathlib import Path
+
+import click
+
+from oodgate.bundle.reader import Bundle
+from oodgate.cli import options
+
+
+@click.command()
+@options.bundle
+@options.device
+@click.option("--images", type=options.FOLDER, help="Images like your traffic, instead of the packaged check pictures.")
+def check(bundle: Path, device: str, images: Path | None) -> None:
+    """Say whether this machine is fit to serve a bundle. Exits with 1 if it is not."""
+    from oodgate.offline.machine_check import findings
+
+    for title, text in findings(Bundle.open(bundle), device, images):
+        click.echo(f"{title:15}{text}")
+    click.echo("This machine is fit to serve this bundle.")

@@ -1,0 +1,19 @@
+"""From a batch's scores to what is sent back for each image."""
+
+import math
+
+from oodgate.engine.scorer import Scores
+from oodgate.errors import Code
+from oodgate.wire import Failure, Outcome, Scored
+
+NOT_FINITE = Failure(Code.NON_FINITE_SCORE, "The model's output for this image is not a finite number.")
+
+
+def outcomes(scores: Scores, tops: list[int]) -> list[Outcome]:
+    """`tops` is how many classes each image's caller wants."""
+    best = scores.log_p.topk(min(max(tops), scores.log_p.shape[1]))
+    rows = zip(scores.ood.tolist(), best.indices.tolist(), best.values.exp().tolist(), tops, strict=True)
+    return [
+        Scored(score, classes[:top], probabilities[:top]) if math.isfinite(score + probabilities[0]) else NOT_FINITE
+        for score, classes, probabilities, top in rows
+    ]

@@ -1,0 +1,92 @@
+"""Feeding files, or ready-made pixels, through the pipeline and getting the results back in order."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from pathlib import Path
+from typing import Any, NamedTuple, Self, TypeVar
+
+import torch
+
+from oodgate.engine.backends import Backend
+from oodgate.engine.pipeline import Pipeline
+from oodgate.engine.runtimes.base import Encoded
+from oodgate.engine.task import Task
+from oodgate.errors import RefusalError
+from oodgate.imaging.decode import Pixels
+from oodgate.imaging.files import read_image
+from oodgate.imaging.header import Header, read_header
+from oodgate.wire import Failure
+
+T = TypeVar("T")
+Read = Callable[[list[Task], Encoded], list[T | Failure]]  # what to keep of a batch, for each of its images
+
+_WINDOW_BYTES = 256 * 2**20
+
+
+class _Ticket(NamedTuple):
+    result: Future[Any]
+    read: Read[Any]
+
+
+class Runner:
+    """Use it in a `with` block, for one run at a time: a batch must not mix images that are read differently."""
+
+    def __init__(self, backend: Backend, decoders: int | None = None) -> None:
+        self.backend = backend
+        self._broken: Future[None] = Future()
+        self._pipeline = Pipeline(backend, self, decoders)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._pipeline.close()
+
+    def run(self, images: Iterable[Path | Pixels], read: Read[T]) -> Iterator[T | Failure]:
+        runtime = self.backend.runtime
+        most = 2 * (runtime.lanes + 1) * runtime.batch_size
+        window: deque[tuple[Future[Any], int]] = deque()
+        held = 0
+        for image in images:
+            window.append(self._submit(image, read))
+            held += window[-1][1]
+            while len(window) >= most or held >= _WINDOW_BYTES:
+                result, size = window.popleft()
+                held -= size
+                yield self._wait_for(result)
+        for result, _ in window:
+            yield self._wait_for(result)
+
+    def finished(self, tasks: list[Task], encoded: Encoded, started: float) -> None:
+        for task, result in zip(tasks, tasks[0].ticket.read(tasks, encoded), strict=True):
+            task.ticket.result.set_result(result)
+
+    def refused(self, task: Task, refusal: RefusalError) -> None:
+        task.ticket.result.set_result(Failure.of(refusal))
+
+    def broken(self, error: BaseException) -> None:
+        if not self._broken.done():
+            self._broken.set_exception(error)
+        self._pipeline.stop()
+
+    def _submit(self, image: Path | Pixels, read: Read[T]) -> tuple[Future[Any], int]:
+        """The result to come, and the bytes held until then."""
+        ticket = _Ticket(Future(), read)
+        try:
+            if isinstance(image, Path):
+                data = read_image(image)
+                task = Task(ticket, data, read_header(data))
+            else:
+                task = Task(ticket, b"", Header(image.shape[1], len(image)), pixels=torch.tensor(image))
+        except RefusalError as refusal:
+            ticket.result.set_result(Failure.of(refusal))
+            return ticket.result, 0
+        size = len(task.data)
+        self._pipeline.submit(task)
+        return ticket.result, size
+
+    def _wait_for(self, result: Future[Any]) -> Any:
+        if not result.done() and result not in wait([result, self._broken], return_when=FIRST_COMPLETED).done:
+            self._broken.result()
+        return result.result()

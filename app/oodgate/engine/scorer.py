@@ -1,0 +1,51 @@
+"""From a runtime's features to class probabilities and an OOD score."""
+
+import logging
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from oodgate.engine.cuda.graphs import BatchFunction, Graphed, sizes_up_to
+from oodgate.engine.runtimes.base import Encoded
+from oodgate_detectors.detector import Detector
+from oodgate_detectors.features import Features, Head
+
+logger = logging.getLogger(__name__)
+
+
+class Scores(NamedTuple):
+    log_p: Tensor  # images x classes
+    ood: Tensor
+
+
+class Scorer:
+    """The classifier's last layer and one detector, in fp32 whatever the runtime's precision."""
+
+    def __init__(self, head: Head, detector: Detector, device: torch.device) -> None:
+        """The detector's tensors are already on the device."""
+        self._head = Head(head.weight.to(device), head.bias.to(device))
+        self._detector = detector
+        self._run: BatchFunction = self._score
+
+    def __call__(self, encoded: Encoded) -> Scores:
+        return Scores(*self._run(encoded.pooled, encoded.stage))
+
+    def parts(self, encoded: Encoded, row: int) -> dict[str, float]:
+        """What one image's score is made of."""
+        features = Features(encoded.pooled, encoded.stage, self._head)[row : row + 1]
+        return {name: value.item() for name, value in self._detector.parts(features).items()}
+
+    def capture(self, example: Encoded, batch_size: int) -> None:
+        """Turns the detector's dozens of small GPU launches into one. `example` is one image's features."""
+        try:
+            graphs = Graphed(self._score, [example.pooled, example.stage], sizes_up_to(batch_size))
+        except RuntimeError as error:
+            logger.warning("The detector cannot be captured as a CUDA graph, and will run eagerly: %s", error)
+            return
+        if batch_size in graphs.sizes:
+            self._run = graphs
+
+    def _score(self, pooled: Tensor, stage: Tensor) -> Scores:
+        features = Features(pooled, stage, self._head)
+        return Scores(features.log_p, self._detector.score(features))

@@ -1,0 +1,128 @@
+"""Choosing the fastest backend that gives the right results on this machine."""
+
+import logging
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from oodgate.bundle.reader import Bundle
+from oodgate.engine.backends import Backend, Needs, backends
+from oodgate.engine.devices import CPU
+from oodgate.engine.replay import MOST_RMS, MOST_SHIFT, PICTURES, Drift, feature_error, plain_features, replay
+from oodgate.engine.runtimes.base import Encoded
+from oodgate.engine.scorer import Scorer
+from oodgate.engine.stored_detectors import load_detector
+from oodgate.errors import ModelError
+from oodgate.model.classifier import Classifier
+from oodgate.model.samples import sample_pixels
+
+T = TypeVar("T")
+
+_MOST_FEATURE_ERROR = 0.08  # with the default bundle, scores move by about as many deviations
+_MOST_INT8_FEATURE_ERROR = 0.8  # int8 is meant to differ, so this catches only a broken model
+
+logger = logging.getLogger(__name__)
+
+
+class _DisagreementError(Exception):
+    """A backend's results are too far from the expected ones."""
+
+
+@dataclass(frozen=True)
+class Gate:
+    """A backend on which a bundle's threshold holds, and that bundle's scorer."""
+
+    backend: Backend
+    scorer: Scorer
+    drift: Drift | None  # on the check pictures; None where nothing can be compared
+
+
+def open_gate(bundle: Bundle, needs: Needs) -> Gate:
+    """Raises if the check pictures' scores have moved on every backend."""
+    classifier = Classifier.from_bundle(bundle)
+    scorer = scorer_for(bundle, classifier, needs.device)
+    expected = _expected_scores(bundle, classifier)
+    if expected is None:
+        logger.warning(
+            "This int8 bundle is too old to say what it scored when it was calibrated, so nothing shows that its "
+            "threshold holds on this processor. Run `oodgate calibrate --images DIR` here."
+        )
+        return Gate(backend_for_calibrating(classifier, needs, bundle.int8_model), scorer, None)
+
+    calibration = bundle.calibration(bundle.manifest.detector).scores
+
+    def checked(backend: Backend) -> Gate:
+        if needs.serving and backend.runtime.name == "cuda-graphs":
+            example = backend.runtime.encode(list(sample_pixels(classifier.preprocessing, 1)))
+            scorer.capture(example, max(backend.runtime.batch_size, len(PICTURES)))
+        drift, *by_batch_size = (
+            Drift.between(scorer(encoded).ood.cpu(), expected[numbers], calibration)
+            for numbers, encoded in replay(backend)
+        )
+        if not drift.harmless:
+            raise _DisagreementError(f"moves the check pictures' scores by {drift}")
+        for other in by_batch_size:
+            if not other.rms <= MOST_RMS:  # a small batch says little about the mean
+                raise _DisagreementError(f"moves their scores by {other} at one of its batch sizes")
+        return Gate(backend, scorer, drift)
+
+    problem = "The bundle's threshold does not hold on this machine."
+    advice = (
+        f"The limits are {MOST_RMS} rms and {MOST_SHIFT} in the mean. The bundle was calibrated with "
+        f"{bundle.manifest.calibrated_with or 'an earlier release'}. Calibrate it on this machine: "
+        "oodgate calibrate --bundle BUNDLE --images DIR --out NEW"
+    )
+    return _first_that_agrees(backends(classifier, needs, bundle.int8_model), checked, problem, advice)
+
+
+def backend_for_calibrating(classifier: Classifier, needs: Needs, int8_model: Path | None = None) -> Backend:
+    """With no threshold to keep yet, a backend need only give plain torch's features."""
+    expected = plain_features(classifier, PICTURES)
+    limit = _MOST_INT8_FEATURE_ERROR if int8_model else _MOST_FEATURE_ERROR
+
+    def checked(backend: Backend) -> Backend:
+        error = feature_error(backend, expected)
+        if not error <= limit:
+            raise _DisagreementError(f"gives features that are {error:.1%} from plain torch's")
+        return backend
+
+    problem = f"{classifier.record.name} does not run correctly on this machine."
+    return _first_that_agrees(backends(classifier, needs, int8_model), checked, problem, f"The limit is {limit:.0%}.")
+
+
+def scorer_for(bundle: Bundle, classifier: Classifier, device: torch.device) -> Scorer:
+    detector = load_detector(bundle, bundle.manifest.detector, device)
+    return Scorer(classifier.backbone.head, detector, device)
+
+
+def picture_features(backend: Backend) -> Encoded:
+    """On the CPU, for a bundle to record its scores of."""
+    _, encoded = next(replay(backend))
+    return Encoded(*(tensor.cpu() for tensor in encoded))
+
+
+def _expected_scores(bundle: Bundle, classifier: Classifier) -> Tensor | None:
+    recorded = bundle.picture_scores(bundle.manifest.detector)
+    if recorded is not None:
+        return torch.tensor(recorded)
+    if bundle.int8_model:
+        return None
+    return scorer_for(bundle, classifier, CPU)(plain_features(classifier, PICTURES)).ood
+
+
+def _first_that_agrees(candidates: Iterable[Backend], checked: Callable[[Backend], T], problem: str, advice: str) -> T:
+    disagreements = []
+    for backend in candidates:
+        try:
+            result = checked(backend)
+        except _DisagreementError as error:
+            disagreements.append(f"{backend.record} {error}.")
+            continue
+        for disagreement in disagreements:
+            logger.warning("%s Using %s instead.", disagreement, backend.record)
+        return result
+    raise ModelError("\n".join([problem, *disagreements, advice]))

@@ -1,0 +1,40 @@
+"""Loading the fitted detectors that a bundle holds."""
+
+import functools
+from collections.abc import Iterable
+
+import torch
+from safetensors import safe_open
+
+from oodgate.bundle.manifest import DETECTORS
+from oodgate.bundle.reader import Bundle
+from oodgate.engine.devices import CPU
+from oodgate_detectors.detector import Detector
+from oodgate_detectors.methods.residual import Residual
+from oodgate_detectors.state import State, from_state
+
+
+def load_detector(bundle: Bundle, name: str, device: torch.device = CPU) -> Detector:
+    (detector,) = _load(bundle, [bundle.manifest.detectors[name]], device)
+    return detector
+
+
+def load_detectors(bundle: Bundle) -> dict[str, Detector]:
+    states = bundle.manifest.detectors
+    return dict(zip(states, _load(bundle, states.values(), CPU), strict=True))
+
+
+def load_heat_map_subspace(bundle: Bundle) -> Residual | None:
+    """None if the bundle's heat map failed its check."""
+    state = bundle.manifest.heat_map.subspace
+    if state is None:
+        return None
+    (subspace,) = _load(bundle, [state], CPU)
+    assert isinstance(subspace, Residual)
+    return subspace
+
+
+def _load(bundle: Bundle, states: Iterable[State], device: torch.device) -> list[Detector]:
+    with safe_open(bundle.path / DETECTORS, "pt") as file:
+        tensor_named = functools.cache(lambda name: file.get_tensor(name).to(device, copy=True))  # detectors share them
+        return [from_state(state, tensor_named) for state in states]

@@ -1,0 +1,79 @@
+"""Trying a bundle on this machine: what runs it, whether that agrees with plain torch, and how fast it is."""
+
+import itertools
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+
+from oodgate.bundle.reader import Bundle
+from oodgate.engine.backends import Needs
+from oodgate.engine.devices import CPU, resolve_device
+from oodgate.engine.outcomes import outcomes
+from oodgate.engine.replay import MOST_RMS, MOST_SHIFT, PICTURES, Drift, plain_features
+from oodgate.engine.runner import Read
+from oodgate.engine.selection import Gate, open_gate, scorer_for
+from oodgate.errors import OodgateError
+from oodgate.offline.extraction import spread
+from oodgate.offline.files import folder_of_images
+from oodgate.offline.progress import ProgressRunner
+from oodgate.wire import Scored
+
+_MOST_IMAGES = 200  # plain torch on two cores takes about 15 s over so many
+_TIMING_SECONDS = 3
+_JPEG_DECODERS = {
+    "nvjpeg": "nvJPEG, on the GPU's hardware JPEG engines",
+    "nvjpeg-software": "nvJPEG, but not on hardware JPEG engines: one image at a time, partly on the CPU",
+    "pillow": "Pillow, on the CPU",
+}
+
+
+def findings(bundle: Bundle, device_name: str, folder: Path | None) -> Iterator[tuple[str, str]]:
+    """Titled lines, each as soon as it is known. Raises where the machine is not fit."""
+    files = spread(folder_of_images(folder), _MOST_IMAGES) if folder else PICTURES
+    device = resolve_device(device_name, bundle.manifest.precision)
+    yield "Bundle", f"{bundle.manifest.id}, calibrated with {bundle.manifest.calibrated_with or 'an earlier release'}"
+    gate = open_gate(bundle, Needs(device=device))
+    backend = gate.backend.record
+    yield "Device", f"{device} ({backend.hardware})"
+    yield "Runtime", f"{backend.runtime} in {backend.precision}"
+    yield "JPEG decoder", _JPEG_DECODERS[backend.jpeg_decoder]
+    if gate.drift is None:
+        raise OodgateError("This bundle cannot be checked until it is calibrated again.")
+    yield "Threshold", f"holds: the check pictures' scores moved by {gate.drift}"
+
+    read: Read[Scored] = lambda tasks, encoded: outcomes(gate.scorer(encoded), [1] * len(tasks))  # noqa: E731
+    with ProgressRunner(gate.backend) as runner:
+        results = {path: result for path, result in runner.files(files, read, "Scoring") if isinstance(result, Scored)}
+        if not results:
+            raise OodgateError(f"None of the files in {folder} is a readable image.")
+        yield "Speed", f"{_images_a_second(runner, list(results), read):,.0f} images a second, from file to score"
+    if bundle.int8_model:
+        yield "Plain torch", "not compared, since int8 is calibrated on its own arithmetic"
+    else:
+        yield from _against_plain_torch(bundle, gate, results)
+
+
+def _images_a_second(runner: ProgressRunner, files: list[Path], read: Read[Scored]) -> float:
+    started = time.monotonic()
+    for_a_while = itertools.takewhile(lambda _: time.monotonic() < started + _TIMING_SECONDS, itertools.cycle(files))
+    return sum(1 for _ in runner.run(for_a_while, read)) / (time.monotonic() - started)
+
+
+def _against_plain_torch(bundle: Bundle, gate: Gate, results: dict[Path, Scored]) -> Iterator[tuple[str, str]]:
+    classifier, manifest = gate.backend.classifier, bundle.manifest
+    plain = scorer_for(bundle, classifier, CPU)(plain_features(classifier, list(results)))
+    scores = torch.tensor([result.score for result in results.values()], dtype=torch.float64)
+    classes = torch.tensor([result.classes[0] for result in results.values()])
+    threshold = manifest.promise.threshold
+    other_decisions = int(((scores >= threshold) != (plain.ood.double() >= threshold)).sum())
+    other_classes = int((classes != plain.log_p.argmax(1)).sum())
+    drift = Drift.between(scores, plain.ood, bundle.calibration(manifest.detector).scores)
+    yield "Plain torch", f"on {len(results)} images, the CPU's scores differ by {drift}"
+    yield "", f"{other_decisions} decisions and {other_classes} classes differ"
+    if not drift.harmless:
+        raise OodgateError(
+            f"This machine disagrees with plain torch on the CPU. The limits are {MOST_RMS} rms and {MOST_SHIFT} in "
+            "the mean. Calibrate the bundle on this machine, and serve it only on machines like it."
+        )
