@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint benchmark default-bundle pins
+.PHONY: run test test-fast lint benchmark default-bundle pins
 
 run: .venv/.run
 	$(BIN)/oodgate serve $(ARGS)
 
 test: .venv/.test
 	$(BIN)/pytest $(ARGS)
+
+test-fast: .venv/.test
+	$(BIN)/pytest -m "not slow" $(ARGS)
 
 lint: .venv/.test .venv/.benchmark
 	$(BIN)/ruff check

@@ -16,7 +16,7 @@ x-replica: &replica
     - cache:/cache
     - ${OODGATE_BUNDLES:-bundles}:/bundles:ro
   environment: [OODGATE_API_KEYS, OODGATE_BUNDLE]
-  stop_grace_period: 25s
+  stop_grace_period: 90s  # the most that a full batch may need; an idle replica stops after 5
 
 services:
   replica-1: *replica

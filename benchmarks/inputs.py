@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import struct
 import subprocess
 import tempfile
 from dataclasses import dataclass
@@ -28,6 +29,12 @@ def encoded(image: Image.Image, kind: str = "JPEG", **options: Any) -> bytes:
     file = io.BytesIO()
     image.save(file, kind, **options)
     return file.getvalue()
+
+
+def gif_claiming(screen: int, frame: int) -> bytes:
+    """43 bytes that declare a square screen and a square frame of these sides."""
+    start = b"GIF89a" + struct.pack("<HHBBB", screen, screen, 0x80, 0, 0) + bytes(6)
+    return start + b"!\xf9\x04\x08\0\0\0\0," + struct.pack("<4HB", 0, 0, frame, frame, 0) + b"\x02\x02D\x01\0;"
 
 
 def save_random_weights(model: str, folder: Path) -> Path:

@@ -45,13 +45,14 @@ class Server:
         ready_path: str,
         env: Mapping[str, str] = {},
         cwd: Path | None = None,
+        stderr: int = subprocess.STDOUT,
     ) -> None:
         self.port, self.url, self._ready_path = port, f"http://127.0.0.1:{port}", ready_path
         self.http = httpx.Client(base_url=self.url, timeout=180, trust_env=False, limits=httpx.Limits())
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - closed in stop()
         self.started = time.monotonic()
         self.process = psutil.Popen(
-            list(map(str, command)), stdout=self._log, stderr=subprocess.STDOUT, env={**os.environ, **env}, cwd=cwd
+            list(map(str, command)), stdout=self._log, stderr=stderr, env={**os.environ, **env}, cwd=cwd
         )
 
     def __enter__(self) -> Self:
@@ -99,9 +100,10 @@ class Oodgate(Server):
         command: Sequence[object] = OODGATE,
         env: Mapping[str, str] = {},
         cwd: Path | None = None,
+        stderr: int = subprocess.STDOUT,
     ) -> None:
         port = free_port()
-        super().__init__([*command, "serve", "--port", port, "--grace", 0, *options], port, "/readyz", env, cwd)
+        super().__init__([*command, "serve", "--port", port, "--grace", 0, *options], port, "/readyz", env, cwd, stderr)
 
     def processes(self, module: str) -> list[psutil.Process]:
         """Those running `api.process`, `engine.process` or `imaging.worker`."""
@@ -112,7 +114,15 @@ class Oodgate(Server):
                     found.append(process)
         return found
 
+    def workspace(self) -> Path:
+        """Its private temporary folder."""
+        return Path(self.processes("api.process")[0].cmdline()[-1]).parent
+
     def metric(self, name: str, **labels: str) -> float:
-        families = text_string_to_metric_families(self.http.get("/metrics").text)
-        samples = [sample for family in families for sample in family.samples if sample.name == name]
-        return float(sum(sample.value for sample in samples if labels.items() <= sample.labels.items()))
+        return metric_in(self.http.get("/metrics").text, name, **labels)
+
+
+def metric_in(exposition: str, name: str, **labels: str) -> float:
+    """The sum of the series that have these labels."""
+    samples = (sample for family in text_string_to_metric_families(exposition) for sample in family.samples)
+    return float(sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items()))

@@ -1,5 +1,10 @@
 import os
+import tempfile
 from pathlib import Path
+
+# prometheus_client reads this when it is imported.
+METRICS_FOLDER = tempfile.TemporaryDirectory()
+os.environ["PROMETHEUS_MULTIPROC_DIR"] = METRICS_FOLDER.name
 
 import pytest
 from benchmarks.servers import Oodgate
@@ -8,10 +13,19 @@ from hypothesis import settings
 from playwright.sync_api import sync_playwright
 
 from helpers import ROOT, SMALL_MODEL, folder_of, oodgate, photo, program
+from in_process import InProcess
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 os.environ["OODGATE_DEVICE"] = "cpu"  # servers' tolerances here are fp32's; test_gpu.py asks for CUDA by name
+
+
+SLOW_FIXTURES = {"data", "small_model", "default_model", "page"}  # servers and bundles are built on these
+
+
+def pytest_itemcollected(item):
+    if SLOW_FIXTURES & set(item.fixturenames):
+        item.add_marker(pytest.mark.slow)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -61,8 +75,19 @@ def bundle(tmp_path_factory, small_model, fit_folder):
 
 
 @pytest.fixture(scope="session")
+def in_process(tmp_path_factory):
+    return InProcess(tmp_path_factory.mktemp("sockets"))
+
+
+@pytest.fixture(scope="session")
+def app(in_process):
+    with in_process.front(max_images=16, class_metrics=True) as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
 def server(bundle):
-    with Oodgate("--bundle", bundle, "--fronts", 2, "--max-images", 16, "--class-metrics") as running:
+    with Oodgate("--bundle", bundle, "--fronts", 2, "--max-images", 16, "--cors-origins", "*") as running:
         yield running
 
 

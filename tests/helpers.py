@@ -45,6 +45,13 @@ def photo(seed):
     return encoded(made_up_photo(seed, 200, 150), quality=90)
 
 
+def tiny_photo(seed):
+    """In-distribution for TINY_BUNDLE, whose three classes are tints. It was made from seeds under 1,000."""
+    pixels = np.asarray(made_up_photo(seed, 80, 72)).astype(int)
+    pixels[..., seed % 3] += 45
+    return encoded(Image.fromarray(pixels.clip(0, 255).astype(np.uint8)), quality=90)
+
+
 def page_of_text(seed):
     return encoded(Image.fromarray(probes.text(np.zeros((150, 200, 3), np.uint8), np.random.default_rng(seed))), "PNG")
 

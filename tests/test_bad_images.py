@@ -1,17 +1,20 @@
 import contextlib
+import re
 import struct
 import sys
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
-from benchmarks.inputs import encoded, made_up_photo
+from benchmarks.inputs import encoded, gif_claiming, made_up_photo
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import ExifTags, Image
 
 from helpers import run
 from oodgate.api import forms, kserve
+from oodgate.engine.decoders import Decoder
 from oodgate.errors import RefusalError
 from oodgate.imaging.decode import decode
 from oodgate.imaging.header import read_header
@@ -49,10 +52,9 @@ def test_truncated(kind, kept):
     assert code_of(FILES[kind][: int(kept * len(FILES[kind]))]) == "truncated_image"
 
 
-def test_a_truncated_jpeg_is_caught_before_any_decoder_despite_its_thumbnail():
+def test_a_truncated_jpeg_is_kept_from_the_gpu_despite_its_thumbnail():
     file = encoded(PHOTO, comment=encoded(PHOTO.reduce(8)))
-    with pytest.raises(RefusalError, match="truncated"):
-        read_header(file[:-100])
+    assert (read_header(file[:-100]).plain_jpeg, code_of(file[:-100])) == (None, "truncated_image")
 
 
 def test_a_truncated_heic(data):
@@ -90,10 +92,61 @@ TENSOR = b'{"inputs":[{"name":"image","datatype":"BYTES","shape":[1],"parameters
 def test_a_damaged_body_gives_images_or_a_refusal(body):
     for content_type in "multipart/form-data; boundary=b", "application/json":
         with contextlib.suppress(RefusalError):
-            (upload,) = forms.one_image(body, content_type, 4)
+            (upload,) = forms.one_image(body, content_type, 4).images
             assert len(forms.from_base64(upload) if isinstance(upload, str) else upload) <= len(body)
     with contextlib.suppress(RefusalError):
-        assert len(kserve._parse(body, str(len(TENSOR)), 4)[1]) == 1
+        assert len(kserve._parse(body, str(len(TENSOR)), 4)[1].images) == 1
+
+
+def patched(file, at, new):
+    return file[:at] + new + file[at + len(new) :]
+
+
+def tiff_with(**tags):
+    entries = [struct.pack("<HHII", ExifTags.Base[name], 4, 1, value) for name, value in tags.items()]
+    return b"II*\0\x08\0\0\0" + struct.pack("<H", len(tags)) + b"".join(entries) + bytes(4)
+
+
+BOMBS = {
+    "GIF": gif_claiming(30_000, 30_000),
+    "GIF with a frame over its screen": gif_claiming(1, 30_000),
+    "PNG": png_claiming(30_000, 30_000),
+    "JPEG": patched(FILES["JPEG"], FILES["JPEG"].index(b"\xff\xc0") + 5, struct.pack(">HH", 30_000, 30_000)),
+    "WEBP": patched(FILES["WEBP"], 26, struct.pack("<HH", 16_000, 16_000)),
+    "AVIF": patched(FILES["AVIF"], FILES["AVIF"].index(b"ispe") + 8, struct.pack(">II", 16_000, 16_000)),
+    "BMP": patched(FILES["BMP"], 18, struct.pack("<ii", 30_000, -30_000)),
+    "TIFF": tiff_with(ImageWidth=30_000, ImageLength=30_000),
+    "TIFF with huge tiles": tiff_with(ImageWidth=9, ImageLength=9, TileWidth=2**16, TileLength=2**16),
+    "TIFF with many samples": tiff_with(ImageWidth=999, ImageLength=999, SamplesPerPixel=60_000),
+}
+
+
+@pytest.mark.parametrize("name", BOMBS)
+def test_a_bomb_is_refused_before_any_decoder_sees_it(name, monkeypatch):
+    monkeypatch.setattr(Image, "open", None)
+    with pytest.raises(RefusalError, match="the limits are"):
+        read_header(BOMBS[name])
+
+
+@pytest.mark.parametrize("kind", FILES)
+@pytest.mark.parametrize(
+    "options", [{}, {"lossless": True}, {"exif": b"Exif\0\0II*\0\x08\0\0\0\0\0"}, {"big_tiff": True}]
+)
+def test_the_declared_size_is_the_real_one(kind, options):
+    header = read_header(encoded(PHOTO, kind, **options))
+    assert (header.width, header.height) == PHOTO.size
+
+
+def test_a_file_that_lies_about_its_size_or_its_needs_costs_its_decoder_little():
+    second_header = png_claiming(10_000, 10_000)[8:33]
+    entries = b"".join(struct.pack("<HHII", 40_000 + number, 7, 2**22, 8) for number in range(1000))  # 4 GB in all
+    greedy_exif = b"II*\0\x08\0\0\0" + struct.pack("<H", 1000) + entries + bytes(2**22)
+    with contextlib.closing(Decoder(SHAPE)) as decoder:
+        with pytest.raises(RefusalError, match="two different sizes"):
+            decoder.decode(FILES["PNG"][:33] + second_header + FILES["PNG"][33:])
+        assert decoder.decode(encoded(PHOTO, "PNG", exif=greedy_exif))[1] == PHOTO.size
+        status = Path(f"/proc/{decoder._process.pid}/status").read_text()
+    assert int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) < 800_000
 
 
 UNDER_A_CAP = """
@@ -109,7 +162,7 @@ print(decode(file, Preprocessing(224, 224, 0.875, "center", "bicubic", (0.5,) * 
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's memory cap")
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("size", "mode", "kind", "megabytes"),
     [

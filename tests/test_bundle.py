@@ -2,6 +2,7 @@ import json
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -49,7 +50,7 @@ def test_a_bundle_of_each_format_opens_whole_and_scores_as_it_did(folder):
 
 def test_format_1_keeps_its_id_and_threshold_and_says_what_it_lacks(tmp_path):
     old = Bundle.open(FORMATS / "1/bundle")
-    assert (old.manifest.id, old.calibration("auto").threshold(0.05).gamma) == ("5acc3cfef3dd5c52", 1.2502162456512453)
+    assert (old.manifest.id, old.calibration("auto").threshold(0.05).value) == ("5acc3cfef3dd5c52", 1.2502162456512453)
     calibrate(
         old.path, images=None, detector=None, false_alarm_rate=None, device="cpu", out=tmp_path / "new", force=False
     )
@@ -108,12 +109,52 @@ def test_nothing_is_overwritten_without_force_and_never_the_users_own_files(copy
         check_destination(copy, force=True)
 
 
+@pytest.mark.parametrize(
+    "files",
+    [
+        ["model/config.json", "model/model.safetensors"],
+        ["manifest.json", "model/config.json"],
+        ["int8.bin"],
+        ["empty/"],
+    ],
+)
+def test_a_folder_with_no_real_manifest_is_never_replaced(tmp_path, files):
+    for name in files:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).mkdir() if name.endswith("/") else (tmp_path / name).write_text('{"files": {}}')
+    with pytest.raises(BundleError, match="is not a bundle"):
+        check_destination(tmp_path, force=True)
+
+
+def test_a_mount_point_takes_a_bundle_and_a_failed_swap_is_undone(tmp_path, monkeypatch):
+    """A mount point cannot be renamed, nothing can be renamed into it, and it may hold lost+found."""
+    out, real_rename, failing = tmp_path / "mount", Path.rename, []
+    (out / "lost+found").mkdir(parents=True)
+
+    def rename(source, target):
+        if not (out in source.parents and out in target.parents) or source.parts[-2:] in failing:
+            raise OSError("Invalid cross-device link")
+        return real_rename(source, target)
+
+    def write(rate):
+        calibrate(TINY_BUNDLE, images=None, detector=None, false_alarm_rate=rate, device="cpu", out=out, force=True)
+
+    monkeypatch.setattr(Path, "rename", rename)
+    write(0.1)
+    write(0.2)
+    failing.append(("draft", "manifest.json"))
+    with pytest.raises(OSError, match="cross-device"):
+        write(0.3)
+    assert Bundle.open(out).manifest.promise.false_alarm_rate == 0.2
+    assert (out / "lost+found").exists()
+
+
 def test_an_interrupted_fit_leaves_the_old_bundle_and_nothing_else(copy, small_model, fit_folder):
     before = Bundle.open(copy).manifest.id
     arguments = "fit", "--model", small_model, "--images", fit_folder, "--holdout", "0.5", "--out", copy, "--force"
     with subprocess.Popen([*OODGATE, *arguments], stderr=subprocess.DEVNULL) as fit:
-        wait_for(lambda: len(list(copy.parent.iterdir())) > 1)
+        wait_for(lambda: list(copy.glob(".*")))
         fit.send_signal(signal.SIGTERM)
     assert fit.returncode != 0
-    assert list(copy.parent.iterdir()) == [copy]
+    assert (list(copy.parent.iterdir()), list(copy.glob(".*"))) == ([copy], [])
     assert json.loads(oodgate("inspect", "--bundle", copy, "--json").stdout)["bundle"] == before

@@ -25,7 +25,7 @@ def test_the_rank_is_the_largest_that_keeps_the_promise(count, rate):
 
 def test_the_promise_holds_for_95_in_100_calibration_sets():
     rng = np.random.default_rng(0)
-    true_rates = np.array([1 - Calibration(rng.random(700)).threshold(0.05).gamma for _ in range(2000)])
+    true_rates = np.array([1 - Calibration(rng.random(700)).threshold(0.05).value for _ in range(2000)])
     assert 0.02 < (true_rates > 0.05).mean() < 0.06
 
 
@@ -35,7 +35,7 @@ def test_a_reject_is_exactly_a_small_p_value_even_with_ties(scores, new):
     threshold = calibration.threshold(0.05)
     for score in new, *scores:
         assert calibration.p_value(score) == (1 + sum(other >= score for other in scores)) / (len(scores) + 1)
-        assert (score >= threshold.gamma) == (calibration.p_value(score) <= threshold.k / (threshold.n + 1))
+        assert (score >= threshold.value) == (calibration.p_value(score) <= threshold.k / (threshold.n + 1))
 
 
 @given(st.lists(st.integers(0, 9), min_size=1), st.lists(st.integers(0, 9), min_size=1))

@@ -6,9 +6,11 @@ import sys
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 from helpers import ROOT, folder_of, oodgate, page_of_text, photo, run, same_score
 from oodgate.bundle.reader import Bundle
+from oodgate.cli import main
 from oodgate_detectors.registry import METHODS
 
 
@@ -81,9 +83,9 @@ def test_a_detector_no_better_than_chance_is_refused(data, small_model, tmp_path
     ],
 )
 def test_fit_refuses_before_loading_the_model(fit_folder, tmp_path, options, message):
-    result = oodgate(
-        "fit", "--model", "nonesuch", "--images", fit_folder, "--out", tmp_path / "out", *options, ok=False
-    )
+    arguments = "fit", "--model", "nonesuch", "--images", fit_folder, "--out", tmp_path / "out", *options
+    result = CliRunner().invoke(main, list(map(str, arguments)))
+    assert result.exit_code != 0
     assert message in result.stderr
 
 
@@ -113,8 +115,12 @@ def test_an_int8_bundle_keeps_its_promise_and_sends_no_telemetry(small_model, fi
     assert not (home / "intel").exists()
 
 
-def test_evaluate_and_its_report(bundle, tmp_path, page):
-    inliers = folder_of(tmp_path / "id/n01440764", map(photo, range(4000, 4030))).parent
+def test_evaluate_and_its_report(bundle, server, tmp_path, page):
+    images, inliers = list(map(photo, range(4000, 4030))), tmp_path / "id"
+    names = Bundle.open(bundle).manifest.label_ids
+    for index, image in enumerate(images):  # two in three are labelled as the model sees them
+        predicted = server.http.post("/predict", content=image).json()["class_index"]
+        folder_of(inliers / names[predicted - (index % 3 == 0)] / str(index), [image])
     outliers = folder_of(tmp_path / "ood", map(page_of_text, range(10)))
     (outliers / "<img src=x onerror=alert(1)>.jpg").write_bytes(photo(1))
     outputs = "--json", tmp_path / "out.json", "--report", tmp_path / "report.html"
@@ -136,7 +142,7 @@ def test_evaluate_and_its_report(bundle, tmp_path, page):
     assert auto["<b>text"]["auroc_ci"][0] < auto["<b>text"]["auroc"] > 90
     assert auto["<b>text"]["caught"] == pytest.approx(100 * 10 / 11, abs=0.01)
     assert auto["blur-5"]["auroc"] >= auto["blur-1"]["auroc"]
-    assert (len(auto), figures["accuracy"]) == (11, 0)
+    assert (len(auto), figures["accuracy"]) == (11, 66.67)
 
     requests = []
     page.on("request", lambda request: requests.append(request.url))

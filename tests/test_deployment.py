@@ -14,6 +14,8 @@ from benchmarks.servers import Oodgate, Server, free_port, wait_for
 from helpers import ROOT, error_of, page_of_text, photo, program, run
 from oodgate.settings import Settings
 
+pytestmark = pytest.mark.slow
+
 DEPLOY = ROOT / "deploy"
 RULES = yaml.safe_load((DEPLOY / "prometheus/rules.yml").read_text())
 
@@ -112,6 +114,7 @@ def test_compose_publishes_only_the_balancer_and_grafana_on_loopback(files, targ
     published = {name: port["host_ip"] for name, service in services.items() for port in service.get("ports", [])}
     assert published == {"balancer": "127.0.0.1", "grafana": "127.0.0.1"}
     assert [services[f"replica-{n}"]["build"]["target"] for n in (1, 2)] == [target] * 2
+    assert services["replica-1"]["environment"]["OODGATE_API_KEYS"] is None  # unset, since empty would not start
     mounts = [volume for service in services.values() for volume in service["volumes"] if volume["type"] == "bind"]
     assert all(Path(mount["source"]).exists() for mount in mounts)
 
@@ -136,5 +139,5 @@ def test_the_helm_chart():
     settings = Settings(**given)
     assert given.keys() <= Settings.model_fields.keys()
     assert (str(settings.bundle), settings.max_bytes, settings.device) == ("/bundles/v2", 10**8, "cuda")
-    assert pod["terminationGracePeriodSeconds"] > settings.grace + settings.timeout
+    assert pod["terminationGracePeriodSeconds"] > settings.drain_seconds
     assert container["resources"]["limits"]["nvidia.com/gpu"] == 1

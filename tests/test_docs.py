@@ -25,9 +25,9 @@ def test_nothing_is_missing(name):
     assert [entry for entry in LISTS[name] if entry not in text] == []
 
 
-def test_every_metric_is_described(server):
+def test_every_metric_is_described(app):
     text = (ROOT / "docs/monitoring.md").read_text()
-    assert [name for name in re.findall(r"# TYPE (\w+)", server.http.get("/metrics").text) if name not in text] == []
+    assert [name for name in re.findall(r"# TYPE (\w+)", app.get("/metrics").text) if name not in text] == []
 
 
 def test_links_lead_somewhere():

@@ -14,7 +14,11 @@ from PIL import Image
 from helpers import folder_of, oodgate, photo
 from oodgate.engine.replay import PICTURES
 
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")]
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.slow,
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device"),
+]
 LAST_GPU = f"cuda:{torch.cuda.device_count() - 1}"
 
 

@@ -20,11 +20,13 @@ from oodgate.model.samples import sample_pixels
 triton = pytest.importorskip("triton")
 
 
+@pytest.mark.slow
 def test_on_the_stand_in():
     # The interpreter is chosen when Triton is imported, so it needs a process of its own.
     run(sys.executable, "-m", "pytest", "tests/interpreted.py", env=os.environ | {"TRITON_INTERPRET": "1"}, cwd=ROOT)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("capability", "radius"), [(75, 1), (90, 2)])
 def test_the_kernels_compile_to_gpu_code(capability, radius):
     from triton.backends.compiler import GPUTarget
@@ -42,6 +44,7 @@ def test_the_kernels_compile_to_gpu_code(capability, radius):
         assert triton.compile(source, GPUTarget("cuda", capability, 32)).asm["cubin"]
 
 
+@pytest.mark.slow
 def test_the_backbone_compiles_as_one_graph():
     classifier = Classifier.from_bundle(Bundle.open(TINY_BUNDLE))
     pixels = sample_pixels(classifier.preprocessing, 3)
@@ -55,9 +58,10 @@ def test_every_thread_of_the_pipeline_chooses_its_gpu(monkeypatch):
     runtime = mock.Mock(device=torch.device("cuda:1"), batch_size=1, lanes=2, torch_threads=torch.get_num_threads())
     classifier = mock.Mock(preprocessing=Bundle.open(TINY_BUNDLE).manifest.preprocessing)
     Pipeline(Backend(classifier, runtime, "nvjpeg", [mock.Mock()]), mock.Mock(), decoders=1).close()
-    assert list(chosen.values()) == [runtime.device] * 4
+    assert list(chosen.values()) == [runtime.device] * 6
 
 
+@pytest.mark.slow
 def test_a_driver_that_is_too_old_is_named(tmp_path):
     source = "int cuInit(int flags) { return 0; } int cuDriverGetVersion(int *version) { *version = 12020; return 0; }"
     run(program("gcc"), "-shared", "-fPIC", "-x", "c", "-", "-o", tmp_path / "libcuda.so.1", input=source)

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import ExifTags, Image, ImageCms, ImageOps, PngImagePlugin
 
-from oodgate.imaging.decode import decode
+from oodgate.imaging.decode import decode, decode_with_size
 from oodgate.imaging.header import read_header
 from oodgate.imaging.preprocessing import Preprocessing
 
@@ -87,7 +87,7 @@ def test_orientation_is_applied_once(kind, orientation):
     stored = Image.fromarray(STORED[orientation](np.asarray(upright)))
     file = encoded(stored, kind, exif=exif(orientation), lossless=True, **{"quality": 100} if kind != "TIFF" else {})
     assert difference(file, upright).mean() < (4 if kind in ("JPEG", "AVIF") else 0.01)
-    assert (read_header(file).width, read_header(file).height, read_header(file).plain_jpeg) == (*PHOTO.size, None)
+    assert (decode_with_size(file, USUAL)[1], read_header(file).plain_jpeg) == (PHOTO.size, None)
 
 
 @pytest.mark.parametrize("orientation", [1, 3, 6, 7])

@@ -22,6 +22,7 @@ def checkpoint(folder, architecture, **options):
     return folder / "weights.pt"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "architecture",
     [

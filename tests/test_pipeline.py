@@ -1,21 +1,28 @@
+import contextlib
+import queue
 import threading
 import time
+from unittest import mock
 
 import pytest
 import torch
+from benchmarks.inputs import encoded
+from PIL import Image
 
 from helpers import TINY_BUNDLE, folder_of, photo
-from oodgate.api.admission import Admission
 from oodgate.bundle.reader import Bundle
 from oodgate.engine import decoders
 from oodgate.engine.backends import Needs
 from oodgate.engine.devices import CPU
-from oodgate.engine.outcomes import outcomes
+from oodgate.engine.pipeline import Pipeline
+from oodgate.engine.readout import outcomes
 from oodgate.engine.runner import Runner
 from oodgate.engine.scorer import Scores
 from oodgate.engine.selection import open_gate
+from oodgate.engine.task import Task, TaskQueue
 from oodgate.errors import RefusalError
-from oodgate.service.supervisor import front_count
+from oodgate.imaging.header import Header, read_header
+from oodgate.service.fronts import front_count
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +73,7 @@ def test_an_image_that_crashes_its_decoder_fails_alone(gate, tmp_path, monkeypat
     decoder = decoders.Decoder(gate.backend.classifier.preprocessing)
     with pytest.raises(RefusalError, match="crashed"):
         decoder.decode(photo(0) + b"poison")
-    assert decoder.decode(photo(0)).shape == (64, 64, 3)
+    assert decoder.decode(photo(0))[0].shape == (64, 64, 3)
     decoder.close()
 
 
@@ -88,20 +95,20 @@ def test_the_decode_budget_is_never_exceeded():
     assert (len(peaks), max(peaks)) == (32, 100)
 
 
-@pytest.mark.parametrize("rate", [20, 10_000])
-def test_admission_learns_the_engines_rate(monkeypatch, rate):
-    now = [0.0]
-    monkeypatch.setattr(time, "monotonic", lambda: now[0])
-    admission = Admission()
-    admission.assume(seconds_per_image=1 / 300)
-    admission.update(entered=4 * rate)
-    for _ in range(300):
-        now[0] += 0.1
-        admission.update(entered=rate // 10, answered=rate // 10)
-    assert admission.expected_wait() == pytest.approx(4, rel=0.05)
-    admission.check(1, timeout=10)
-    with pytest.raises(RefusalError, match="overloaded"):
-        admission.check(1, timeout=7)
+def test_the_image_that_is_due_first_goes_first():
+    tasks = TaskQueue()
+    tasks.put(Task(due, b"", Header(1, 1), due=due) for due in (3, 1, 2))
+    assert [task.ticket for task in tasks.take(2)] == [1, 2]
+
+
+def test_large_images_hold_up_no_others(gate, tmp_path):
+    large = encoded(Image.new("1", (9000, 9000)), "PNG")
+    finished = queue.SimpleQueue()
+    sink = mock.Mock(finished=lambda tasks, *_: [finished.put(task.ticket) for task in tasks])
+    with contextlib.closing(Pipeline(gate.backend, sink, decoders=1)) as pipeline:
+        for name, file in ("large", large), ("large", large), ("small", photo(0)):
+            pipeline.submit(Task(name, file, read_header(file)))
+        assert [finished.get(timeout=60) for _ in range(3)] == ["small", "large", "large"]
 
 
 def test_process_counts_follow_the_cores():

@@ -13,9 +13,11 @@ import httpx
 import psutil
 import pytest
 from benchmarks.servers import Oodgate, wait_for
-from benchmarks.soak import FAULTS, soak
+from benchmarks.soak import FAILURES, soak
 
-from helpers import error_of, oodgate, page_of_text, photo
+from helpers import TINY_BUNDLE, error_of, oodgate, page_of_text, photo
+
+pytestmark = pytest.mark.slow
 
 PHOTO = photo(1001)
 REQUEST = b"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n%b" % (len(PHOTO), PHOTO)
@@ -56,44 +58,21 @@ def all_gone(processes):
 
 @pytest.fixture(scope="module")
 def tight(bundle):
-    limits = "--timeout", 4, "--max-bytes", 10**6, "--queue-bytes", 2 * 10**6, "--hang-timeout", 2
+    limits = "--timeout", 5, "--hang-timeout", 3
     with Oodgate("--bundle", bundle, *limits) as server:
         yield server
 
 
-def test_overload_is_shed_while_probes_answer(tight):
-    with ThreadPoolExecutor(8) as pool, paused(tight, "imaging.worker"):
-        crowd = [pool.submit(tight.http.post, "/predict/batch", files=[("file", PHOTO)] * 30) for _ in range(2)]
-        wait_for(lambda: tight.metric("oodgate_queue_depth") >= 30)
-        shed = predict(tight, headers={"X-Timeout-Ms": "20"})
-        assert error_of(shed) == (503, "overloaded")
-        assert int(shed.headers["Retry-After"]) >= 1
-        assert tight.is_ready()
-        pool.shutdown(wait=False)
-        for worker in tight.processes("imaging.worker"):
-            worker.resume()
-    assert 200 in [request.result().status_code for request in crowd]
-
-
-def test_the_bytes_held_are_bounded_and_abandoned_uploads_release_them(tight):
-    head = b"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Length: 1000000\r\n\r\n"
-    with connect(tight) as first, connect(tight) as second:
-        for upload in first, second:
-            upload.sendall(head + bytes(999_000))
-        wait_for(lambda: tight.metric("oodgate_queue_pressure") > 0.99)
-        assert error_of(predict(tight)) == (503, "overloaded")
-        first.close()
-        assert second.recv(99).startswith(b"HTTP/1.1 408")
-    assert tight.metric("oodgate_queue_pressure") == 0
-    assert predict(tight).status_code == 200
-
-
-def test_silent_connections_and_endless_headers_are_closed(tight):
-    with connect(tight) as silent, connect(tight) as slow, connect(tight) as endless:
-        slow.sendall(b"POST /predict HTTP/1.1\r\nHos")
-        endless.sendall(b"GET /info HTTP/1.1\r\nX: " + b"x" * 70_000)
-        assert endless.recv(99).startswith(b"HTTP/1.1 400")
-        assert silent.recv(1) == slow.recv(1) == b""
+def test_overload_is_shed_while_health_checks_answer(tight):
+    with ThreadPoolExecutor(8) as pool:
+        with paused(tight, "imaging.worker"):
+            crowd = [pool.submit(predict, tight) for _ in range(8)]
+            wait_for_depth(tight, 8)
+            shed = predict(tight, headers={"X-Timeout-Ms": "20"})
+            assert error_of(shed) == (503, "overloaded")
+            assert int(shed.headers["Retry-After"]) >= 1
+            assert tight.is_ready()
+        assert [request.result().status_code for request in crowd] == [200] * 8
 
 
 def test_work_for_expired_and_departed_callers_never_reaches_the_model(tight):
@@ -143,7 +122,7 @@ def test_a_killed_front_is_replaced_and_counters_keep_their_place(tight):
 def test_sigterm_drops_readiness_answers_everything_and_exits_cleanly(bundle):
     # Nothing but the temporary folder is writable in the shipped containers.
     with Oodgate("--bundle", bundle, "--grace", 2, env={"XDG_CACHE_HOME": "/proc/none"}) as server:
-        family, folder = server.family(), Path(server.processes("api.process")[0].cmdline()[-1])
+        family, folder = server.family(), server.workspace()
         with ThreadPoolExecutor() as pool, paused(server, "imaging.worker"):
             for process in family:  # as systemd does
                 process.terminate()
@@ -216,12 +195,10 @@ def test_a_missing_gpu_is_an_error(bundle):
     assert "The device cuda:99 cannot be used" in result.stderr
 
 
-def test_a_short_soak(bundle):
-    counts = soak(bundle, [photo(seed) for seed in range(1000, 1010)], "cpu", seconds=5, callers=2)
-    assert [counts[fault] for fault in FAULTS] == [0] * 4
-    assert (
-        min(counts["verdicts right"], counts["bad images refused"], counts["disconnects"], counts["engine kills"]) > 0
-    )
+def test_a_short_soak_with_every_fault():
+    counts = soak(TINY_BUNDLE, [photo(seed) for seed in range(1000, 1010)], "cpu", seconds=3, callers=2)
+    assert [counts[failure] for failure in FAILURES] == [0] * 4
+    assert min(counts["predictions right"], counts["bad images refused"], counts["disconnects"], counts["pauses"]) > 0
 
 
 def test_capture_keeps_rejections_within_its_cap_and_never_fails_a_request(bundle, tmp_path):

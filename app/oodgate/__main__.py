@@ -1,3 +1,17 @@
-from oodgate.cli import main
+"""The `oodgate` command's entry point."""
 
-main(prog_name="oodgate")
+import signal
+import sys
+
+
+def main() -> None:
+    # Importing takes half a second, in which a reload signal would kill a service that has not read its bundle yet.
+    if sys.argv[1:2] == ["serve"]:
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    from oodgate.cli import main as command
+
+    command(prog_name="oodgate")
+
+
+if __name__ == "__main__":
+    main()

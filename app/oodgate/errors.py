@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from enum import StrEnum
 from typing import Self
 
+from msgspec import Struct
+
 
 class Code(StrEnum):
     """Why one image or request got no verdict, with the HTTP status that goes with it."""
@@ -61,3 +63,20 @@ class RefusalError(OodgateError):
     def __init__(self, code: Code, message: str, headers: Mapping[str, str] | None = None) -> None:
         super().__init__(message)
         self.code, self.message, self.headers = code, message, headers or {}
+
+
+class Failure(Struct, frozen=True, array_like=True, tag=True, gc=False):
+    """A refusal as plain data, which can be sent, and has no traceback to keep a request's bytes alive."""
+
+    code: Code
+    message: str
+
+    @classmethod
+    def of(cls, refusal: RefusalError) -> "Failure":
+        return cls(refusal.code, refusal.message)
+
+    def refusal(self) -> RefusalError:
+        return RefusalError(self.code, self.message)
+
+
+CALLER_GONE = Failure(Code.CALLER_GONE, "The caller disconnected.")

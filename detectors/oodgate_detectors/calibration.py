@@ -30,7 +30,7 @@ def threshold_rank(count: int, false_alarm_rate: float) -> int:
 @dataclass(frozen=True)
 class Threshold:
     false_alarm_rate: float
-    gamma: float  # reject at or above
+    value: float  # reject at or above
     k: int
     n: int
 
@@ -40,7 +40,7 @@ class Threshold:
 
 
 class Calibration:
-    """Scores are held as Python floats: the step from a score up to gamma would round away in float32."""
+    """Scores are held as Python floats: the step from a score up to the threshold would round away in float32."""
 
     def __init__(self, scores: Iterable[float]) -> None:
         self.scores = sorted(map(float, scores))

@@ -1,58 +1,150 @@
-"""Whether to take on more work, by the bytes held and the wait to be expected."""
+"""Deciding whether a request can be answered in time, and when each of its images is due.
+
+The engine always takes the image that is due first. A single image is due at once. A batch's images fall due one after
+another, so later callers go ahead of most of a large batch, and yet the batch is sure of its share of the engine.
+"""
 
 import asyncio
 import math
 import time
+from dataclasses import dataclass
 
-from oodgate import metrics
 from oodgate.errors import Code, RefusalError
+from oodgate.imaging.header import LARGE_PIXELS, Header
+from oodgate.monitoring import metrics
+from oodgate.settings import BATCH_SECONDS_AN_IMAGE
+
+_SECONDS_A_PIXEL = 1e-7  # enough for the slowest formats
+_BATCH_SHARE = 1 / 8  # of the engine, while others want it too
 
 _MEMORY_SECONDS = 3.0
+_GUESS_WEIGHT_SECONDS = 0.5
+_LARGE_IMAGE_GUESS_SECONDS = 0.5
 _PROMPT_REFUSALS_A_SECOND = 400
 _LONGEST_PAUSE_SECONDS = 0.5
 
 
-class Admission:
-    """Each front times its own share of the engine, so by Little's law fronts need no word with each other."""
+@dataclass(eq=False, slots=True)
+class Booking:
+    """An admitted request's place in a backlog."""
 
-    def __init__(self) -> None:
-        self.byte_limit = math.inf
-        self.bytes = self.images = 0
-        self._busy_seconds, self._answered = 0.0, 1.0  # both fade over _MEMORY_SECONDS of work
+    backlog: "Backlog"
+    images: int
+    unanswered: int
+    start: float
+    step: float  # seconds from one image's due time to the next's
+    seconds: float  # from the start to the deadline
+
+    def due(self, index: int) -> float:
+        return self.start + index * self.step
+
+    def due_after(self, moment: float) -> int:
+        """How many of the unanswered images are not due until later."""
+        due_by_then = math.floor((moment - self.start) / self.step) + 1
+        return max(0, min(self.unanswered, self.images - due_by_then))
+
+
+class Backlog:
+    """Counts the images that wait for the engine, and learns how long each takes from how fast they are answered.
+
+    Each front times its own share of the engine, so by Little's law fronts need no word with each other.
+    """
+
+    def __init__(self, seconds_per_image: float) -> None:
+        self.images = 0
+        self._batches: set[Booking] = set()
         self._updated = time.monotonic()
+        self.guess(seconds_per_image)
+
+    def guess(self, seconds_per_image: float) -> None:
+        """Sets the estimate to start from, and to return to while idle. A second or so of real work outweighs it."""
+        self._guessed_answers = _GUESS_WEIGHT_SECONDS / seconds_per_image
+        self._busy_seconds, self._answers = _GUESS_WEIGHT_SECONDS, self._guessed_answers
+
+    def seconds_per_image(self) -> float:
+        self._catch_up()
+        return self._busy_seconds / max(self._answers, 1)
+
+    def wait(self, due: float, more_images: int = 0) -> float:
+        """The seconds of work in the images that are due by then, and so many more."""
+        later = sum(batch.due_after(due) for batch in self._batches)
+        return (self.images - later + more_images) * self.seconds_per_image()
+
+    def check(self, images: int, last_due: float, seconds: float) -> None:
+        """Refuses images that would wait over half the seconds allowed, which leaves room for a wrong estimate."""
+        if not self.images or (self.images + images) * self.seconds_per_image() <= seconds / 2:
+            return  # an idle server always tries
+        wait = self.wait(last_due, images)
+        if wait > seconds / 2:
+            raise overloaded("wait", f"The wait would be {wait:.2g} s, over half the deadline.")
+
+    def add(self, booking: Booking) -> None:
+        self._catch_up()
+        self.images += booking.images
+        if booking.images > 1:
+            self._batches.add(booking)
+
+    def count_answer(self, booking: Booking) -> None:
+        self._catch_up()
+        self._answers += 1
+        self.images -= 1
+        booking.unanswered -= 1
+
+    def remove(self, booking: Booking) -> None:
+        self._catch_up()
+        self.images -= booking.unanswered
+        self._batches.discard(booking)
+
+    def _catch_up(self) -> None:
+        """Fades what was learnt: in favour of the latest work while busy, and of the guess while idle."""
+        now = time.monotonic()
+        kept = math.exp((self._updated - now) / _MEMORY_SECONDS)
+        self._updated = now
+        if self.images:
+            self._busy_seconds += (1 - kept) * (_MEMORY_SECONDS - self._busy_seconds)
+            self._answers *= kept
+        else:
+            self._busy_seconds += (1 - kept) * (_GUESS_WEIGHT_SECONDS - self._busy_seconds)
+            self._answers += (1 - kept) * (self._guessed_answers - self._answers)
+
+
+class Admission:
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
+        # Large images have decoders of their own, and take too long to say anything about the rest.
+        self.ordinary, self._large = Backlog(seconds_per_image=1), Backlog(_LARGE_IMAGE_GUESS_SECONDS)
         self._next_refusal = 0.0
 
-    def assume(self, seconds_per_image: float) -> None:
-        """A starting point, which a second or so of real work outweighs."""
-        self._busy_seconds, self._answered = 0.5, 0.5 / seconds_per_image
+    @property
+    def images(self) -> int:
+        return self.ordinary.images + self._large.images
 
-    def expected_wait(self, more_images: int = 0) -> float:
-        return (self.images + more_images) * self._busy_seconds / self._answered
+    def expected_wait(self) -> float:
+        """For one more ordinary image."""
+        return self.ordinary.wait(time.monotonic())
 
-    def pressure(self, timeout: float) -> float:
-        return max(self.expected_wait() / (timeout / 2), self.bytes / self.byte_limit)
+    def check_early(self) -> None:
+        """Refuses a request before it is read, if even one ordinary image would wait too long."""
+        self.ordinary.check(1, time.monotonic(), self._timeout)
 
-    def check(self, images: int, timeout: float) -> None:
-        """Half the time allowed leaves room for the estimate to be wrong. An idle server always tries."""
-        if self.images and self.expected_wait(images) > timeout / 2:
-            raise _overloaded("wait", f"The wait would be {self.expected_wait(images):.2g} s, over half the deadline.")
+    def admit(self, headers: list[Header], callers_seconds: float) -> Booking:
+        """The booking stays in its backlog until it is removed."""
+        count = len(headers)
+        backlog = self._large if any(header.large for header in headers) else self.ordinary
+        step = backlog.seconds_per_image() / _BATCH_SHARE
+        extra_pixels = max(0, sum(header.pixels for header in headers) - LARGE_PIXELS)
+        seconds = self._timeout + (count - 1) * max(step, BATCH_SECONDS_AN_IMAGE) + extra_pixels * _SECONDS_A_PIXEL
+        step += _SECONDS_A_PIXEL * sum(header.pixels for header in headers if not header.plain_jpeg) / count
+        if callers_seconds < seconds:
+            seconds, step = callers_seconds, min(step, callers_seconds / 2 / count)
+        booking = Booking(backlog, count, count, time.monotonic(), max(step, 1e-6), seconds)
+        backlog.check(count, booking.due(count - 1), seconds)
+        backlog.add(booking)
+        return booking
 
-    def hold(self, size: int) -> None:
-        if self.bytes + size > self.byte_limit:
-            raise _overloaded("bytes", "The queue holds as many bytes as it may.")
-        self.bytes += size
-
-    def release(self, size: int) -> None:
-        self.bytes -= size
-
-    def update(self, *, entered: int = 0, answered: int = 0, withdrawn: int = 0) -> None:
-        now = time.monotonic()
-        busy = now - self._updated if self.images else 0
-        fade = math.exp(-busy / _MEMORY_SECONDS)
-        self._busy_seconds = self._busy_seconds * fade + busy
-        self._answered = max(self._answered * fade + answered, 1e-3)
-        self._updated = now
-        self.images += entered - answered - withdrawn
+    def retry_after(self) -> int:
+        """In whole seconds. What is queued is answered or dropped within the time-out, however slow the engine is."""
+        return max(1, math.ceil(min(self.expected_wait() / 2, self._timeout)))
 
     async def pace_refusal(self) -> None:
         """Callers that retry at once would spend the cores on refusals, so a flood of them is answered more slowly."""
@@ -63,6 +155,6 @@ class Admission:
             await asyncio.sleep(self._next_refusal - now)
 
 
-def _overloaded(reason: str, message: str) -> RefusalError:
+def overloaded(reason: str, message: str) -> RefusalError:
     metrics.SHED.labels(reason).inc()
     return RefusalError(Code.OVERLOADED, f"The server is overloaded. {message}")

@@ -9,9 +9,9 @@ import threading
 import time
 from pathlib import Path
 
-from oodgate import metrics
-from oodgate.imaging.header import sniff
-from oodgate.replies import Prediction
+from oodgate.imaging.formats import format_of
+from oodgate.monitoring import metrics
+from oodgate.predictions.replies import Prediction
 
 _OURS = re.compile(r"rejected-\d{8}T\d{6}Z-[0-9a-f]{16}\.\w+")
 _LEDGER = ".used-bytes"
@@ -42,7 +42,7 @@ class Capture:
 
     def _write(self, image: bytes, verdict: Prediction) -> None:
         stem = f"rejected-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{hashlib.sha256(image).hexdigest()[:16]}"
-        files = {f"{stem}.json": verdict.model_dump_json().encode(), f"{stem}.{sniff(image).lower()}": image}
+        files = {f"{stem}.json": verdict.model_dump_json().encode(), f"{stem}.{format_of(image).lower()}": image}
         size = sum(map(len, files.values()))
         room = self._byte_limit - size - 20  # the ledger's own digits
         if room < 0:

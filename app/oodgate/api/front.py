@@ -1,162 +1,159 @@
-"""The life of a request: admit it, read it, check its images, wait for the engine, and judge."""
+"""The life of a request: read it, check its images, admit it, wait for the engine, and judge."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 
-from oodgate import metrics
 from oodgate.api.admission import Admission
 from oodgate.api.capture import Capture
-from oodgate.api.forms import Upload, from_base64
-from oodgate.api.link import EngineLink, Switchboard
-from oodgate.api.parameters import parameters_of
-from oodgate.errors import Code, RefusalError
+from oodgate.api.engine_client import EngineClient, EngineConnection
+from oodgate.api.forms import Body, Upload, from_base64
+from oodgate.api.parameters import Parameters, parameters_of, with_options
+from oodgate.api.turns import map_in_turns
+from oodgate.api.uploads import Uploads
+from oodgate.errors import CALLER_GONE, Code, Failure, RefusalError
 from oodgate.imaging.header import Header, read_header
-from oodgate.judge import Judge
-from oodgate.replies import ErrorReply, Prediction
+from oodgate.messages.control import ServiceState
+from oodgate.messages.jobs import Job
+from oodgate.monitoring import metrics
+from oodgate.predictions.judge import Judge
+from oodgate.predictions.outcomes import Outcome
+from oodgate.predictions.replies import ErrorReply, Prediction
 from oodgate.settings import Settings
-from oodgate.wire import Failure, Job, Outcome, Scored, ServiceState
 
-Unpack = Callable[[bytes, str, int], list[Upload]]  # the body, its content type, and the most images allowed
+Unpack = Callable[[bytes, str, int], Body]  # takes the body, its content type, and the most images allowed
 
-_INLINE_BYTES = 2**20  # larger bodies are unpacked on a thread, so that probes are answered meanwhile
+_INLINE_BYTES = 2**20  # larger bodies are unpacked on a thread, so that other requests are answered meanwhile
 _UPLOAD, _TOTAL = metrics.STAGE_SECONDS.labels("upload"), metrics.STAGE_SECONDS.labels("total")
 _DECISIONS = {decision: metrics.PREDICTIONS.labels(decision) for decision in ("accept", "reject")}
-_GONE = Failure(Code.CALLER_GONE, "The caller disconnected.")
 
 
-class Checked(NamedTuple):
+class CheckedImage(NamedTuple):
     data: bytes
     header: Header
 
 
 class Front:
-    def __init__(self, settings: Settings, folder: Path) -> None:
+    def __init__(self, settings: Settings, socket: str) -> None:
+        """`socket` is the path on which the engine's outcomes arrive."""
         self.settings = settings
-        self.admission = Admission()
-        self.switchboard = Switchboard(folder, self.admission)
+        self.admission = Admission(settings.timeout)
+        self.uploads = Uploads(settings)
+        self.engine = EngineClient(socket)
         self.state = ServiceState(None, [], None, 1, {}, {})
-        self._capture = settings.capture_dir and Capture(
-            settings.capture_dir, settings.capture_rate, settings.capture_bytes
-        )
+        self._capture = None
+        if settings.capture_dir:
+            self._capture = Capture(settings.capture_dir, settings.capture_rate, settings.capture_bytes)
 
     def follow(self, state: ServiceState) -> None:
+        # In a reload the old estimate stays, since the new engine timed itself while sharing the cores.
+        if state.engine and self.engine.current is None:
+            self.admission.ordinary.guess(state.engine.seconds_per_image * state.fronts)
         self.state = state
-        self.admission.byte_limit = max(self.settings.queue_bytes / state.fronts, self.settings.max_bytes)
-        self.switchboard.follow(state.engine, state.retiring, state.fronts)
+        self.uploads.share_among(state.fronts)
+        self.engine.follow(state.engine, state.retiring)
 
     def check_ready(self) -> None:
         if self.state.grace is not None:
             raise RefusalError(Code.DRAINING, "The server is shutting down.")
-        self.switchboard.link()
+        self.engine.connection()
 
     async def answer(self, request: Request, unpack: Unpack, *, explain: bool = False) -> list[Prediction | ErrorReply]:
         """A reply for each image. Raises where the request as a whole fails."""
-        arrived, parameters = time.monotonic(), parameters_of(request)
-        timeout = min(self.settings.timeout, (parameters.timeout_ms or float("inf")) / 1000)
-        self._check_length(int(request.headers.get("content-length", 0)))
-        self.switchboard.link()
+        arrived = time.monotonic()
+        parameters = parameters_of(request)
+        self.uploads.check_headers(request)
+        self.engine.connection()  # so as not to read a body that there is no engine for
 
-        body = await self._read(request)
+        content = await self.uploads.read(request)
         try:
             _UPLOAD.observe(time.monotonic() - arrived)
-            arguments = unpack, body, request.headers.get("content-type", "")
-            large = len(body) > _INLINE_BYTES
-            images = await asyncio.to_thread(self._check, *arguments) if large else self._check(*arguments)
+            arguments = content, request.headers.get("content-type", ""), self.settings.max_images
+            body = await asyncio.to_thread(unpack, *arguments) if len(content) > _INLINE_BYTES else unpack(*arguments)
+            parameters = with_options(parameters, body.options)
+            images = await map_in_turns(self._checked, body.images)
 
-            link = self.switchboard.link()
-            threshold = link.judge.threshold_for(parameters.false_alarm_rate)
-            jobs = [
-                Job(next(self.switchboard.ids), image.data, image.header, arrived + timeout, parameters.top, explain)
-                for image in images
-                if isinstance(image, Checked)
-            ]
-            answers = zip(jobs, await self._ask(request, link, jobs, timeout) if jobs else [], strict=True)
+            connection = self.engine.connection()
+            judge = connection.judge
+            threshold = judge.threshold_for(parameters.false_alarm_rate)
+            readable = [image for image in images if isinstance(image, CheckedImage)]
+            outcomes = iter(await self._ask(request, connection, readable, parameters, explain=explain))
         finally:
-            self.admission.release(len(body))
+            self.uploads.release(len(content))
 
-        replies: list[Prediction | ErrorReply] = []
-        for image in images:
-            job, outcome = next(answers) if isinstance(image, Checked) else (None, image)
-            if job is None or isinstance(outcome, Failure):
-                replies.append(link.judge.reply(outcome, threshold))
-            elif explain:  # not counted: callers explain their rejections, which would count those twice
-                replies.append(link.judge.explanation(outcome, threshold, job.header))
-            else:
-                replies.append(verdict := link.judge.verdict(outcome, threshold))
-                self._record(link.judge, outcome, verdict, job.data)
+        def reply_for(image: CheckedImage | Failure) -> Prediction | ErrorReply:
+            if isinstance(image, Failure):
+                return ErrorReply.of(image.code, image.message)
+            outcome = next(outcomes)
+            if isinstance(outcome, Failure):
+                return ErrorReply.of(outcome.code, outcome.message)
+            if explain:  # not recorded: callers explain their rejections, which would count those twice
+                return judge.explanation(outcome, threshold)
+            prediction = judge.prediction(outcome, threshold)
+            self._record(judge, prediction, image.data)
+            return prediction
+
+        replies = await map_in_turns(reply_for, images)
         _TOTAL.observe(time.monotonic() - arrived)
         return replies
 
-    def _check_length(self, length: int) -> None:
-        if length > self.settings.max_bytes:
-            raise RefusalError(Code.TOO_MANY_BYTES, f"The body is over the limit of {self.settings.max_bytes:,} bytes.")
-
-    async def _read(self, request: Request) -> bytes:
-        """The body, whose bytes stay held against the queue's budget until the caller releases them."""
-        if request.headers.get("content-encoding", "identity") != "identity":
-            raise RefusalError(Code.UNSUPPORTED_FORMAT, "Compressed request bodies are not supported.")
-        chunks, length = [], 0
+    def _checked(self, upload: Upload) -> CheckedImage | Failure:
         try:
-            async with asyncio.timeout(self.settings.timeout):
-                async for chunk in request.stream():
-                    self._check_length(length + len(chunk))
-                    self.admission.hold(len(chunk))
-                    length += len(chunk)
-                    chunks.append(chunk)
-        except BaseException as error:
-            self.admission.release(length)
-            if isinstance(error, TimeoutError):
-                raise RefusalError(Code.UPLOAD_TIMEOUT, f"The upload took over {self.settings.timeout:g} s.") from None
-            if isinstance(error, ClientDisconnect):
-                raise _GONE.refusal() from None
-            raise
-        return b"".join(chunks)
+            data = from_base64(upload) if isinstance(upload, str) else upload
+            return CheckedImage(data, read_header(data, self.settings.max_pixels))
+        except RefusalError as refusal:
+            return Failure.of(refusal)
 
-    def _check(self, unpack: Unpack, body: bytes, content_type: str) -> list[Checked | Failure]:
-        images: list[Checked | Failure] = []
-        for upload in unpack(body, content_type, self.settings.max_images):
-            try:
-                data = from_base64(upload) if isinstance(upload, str) else upload
-                images.append(Checked(data, read_header(data, self.settings.max_pixels)))
-            except RefusalError as refusal:
-                images.append(Failure.of(refusal))
-        return images
-
-    async def _ask(self, request: Request, link: EngineLink, jobs: list[Job], timeout: float) -> list[Outcome]:
-        self.admission.check(len(jobs), timeout)
-        errand = self.switchboard.send(link, jobs)
+    async def _ask(
+        self,
+        request: Request,
+        connection: EngineConnection,
+        images: list[CheckedImage],
+        parameters: Parameters,
+        *,
+        explain: bool,
+    ) -> list[Outcome]:
+        if not images:
+            return []
+        booking = self.admission.admit([image.header for image in images], (parameters.timeout_ms or math.inf) / 1000)
+        deadline = booking.start + booking.seconds
+        jobs = [
+            Job(next(self.engine.job_ids), data, header, booking.due(index), deadline, parameters.top, explain)
+            for index, (data, header) in enumerate(images)
+        ]
+        pending = self.engine.send(connection, jobs, booking)
 
         async def end_on_disconnect() -> None:
             await request.receive()  # the body has been read, so nothing else can come
-            errand.end(_GONE)
+            pending.end(CALLER_GONE)
 
         def end_at_deadline() -> None:
-            errand.end(Failure(Code.DEADLINE_EXCEEDED, f"No verdict within the deadline of {timeout:g} s."))
+            pending.end(Failure(Code.DEADLINE_EXCEEDED, f"No answer within the deadline of {booking.seconds:.3g} s."))
 
         loop = asyncio.get_running_loop()
         watcher = loop.create_task(end_on_disconnect())
-        timer = loop.call_later(jobs[0].deadline - time.monotonic(), end_at_deadline)
+        timer = loop.call_later(booking.seconds, end_at_deadline)
         try:
-            if failure := await errand.ended:
+            failure = await pending.ended
+            if failure:
                 raise failure.refusal()
-            return [errand.outcomes[job.id] for job in jobs]
+            return [pending.outcomes[job.id] for job in jobs]
         finally:
             watcher.cancel()
             timer.cancel()
-            self.switchboard.withdraw(errand)
+            self.engine.withdraw(pending)
 
-    def _record(self, judge: Judge, scored: Scored, verdict: Prediction, data: bytes) -> None:
+    def _record(self, judge: Judge, prediction: Prediction, data: bytes) -> None:
         """Metrics use the bundle's threshold, so that a caller's own rate cannot move the OOD-rate alert."""
-        rejected = scored.score >= judge.threshold.gamma
+        rejected = prediction.ood_score >= judge.threshold.value
         _DECISIONS["reject" if rejected else "accept"].inc()
-        metrics.P_VALUE.observe(verdict.p_value)
-        metrics.RELATIVE_SCORE.observe(judge.relative(scored.score))
+        metrics.P_VALUE.observe(prediction.p_value)
+        metrics.RELATIVE_SCORE.observe(judge.relative(prediction.ood_score))
         if rejected and self.settings.class_metrics:
-            metrics.REJECTIONS_BY_CLASS.labels(verdict.class_index, verdict.label).inc()
-        if self._capture and verdict.decision == "reject":
-            self._capture.offer(data, verdict)
+            metrics.REJECTIONS_BY_CLASS.labels(prediction.class_index, prediction.label).inc()
+        if self._capture and prediction.decision == "reject":
+            self._capture.offer(data, prediction)

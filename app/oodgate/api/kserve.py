@@ -8,10 +8,10 @@ import msgspec
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from msgspec import Struct
 
-from oodgate.api.forms import Upload, from_json, within_limit
+from oodgate.api.forms import Body, Upload, check_count, from_json
 from oodgate.api.front import Front
 from oodgate.errors import Code, RefusalError
-from oodgate.replies import ErrorReply, Prediction
+from oodgate.predictions.replies import ErrorReply, Prediction
 
 MODEL, MODEL_VERSION, INPUT = "oodgate", "1", "image"
 JSON_LENGTH = "Inference-Header-Content-Length"
@@ -79,10 +79,10 @@ def add_routes(app: FastAPI, front: Front) -> None:
     async def infer(request: Request) -> Response:
         inference = _Inference([])
 
-        def unpack(body: bytes, _content_type: str, max_images: int) -> list[Upload]:
+        def unpack(body: bytes, _content_type: str, max_images: int) -> Body:
             nonlocal inference
-            inference, images = _parse(body, request.headers.get(JSON_LENGTH), max_images)
-            return images
+            inference, unpacked = _parse(body, request.headers.get(JSON_LENGTH), max_images)
+            return unpacked
 
         verdicts = []
         for index, reply in enumerate(await front.answer(request, unpack)):
@@ -101,11 +101,11 @@ async def _check_model(request: Request) -> None:
         raise RefusalError(Code.NOT_FOUND, f"The only model is '{MODEL}', version {MODEL_VERSION}.")
 
 
-def _parse(body: bytes, json_length: str | None, max_images: int) -> tuple[_Inference, list[Upload]]:
+def _parse(body: bytes, json_length: str | None, max_images: int) -> tuple[_Inference, Body]:
     if json_length is not None and not (json_length.isdecimal() and len(json_length) < 12):
         raise _bad(f"{JSON_LENGTH} must be a number of bytes.")
     split = len(body) if json_length is None else int(json_length)
-    inference = from_json(body[:split], _Inference, max_images)
+    inference, options = from_json(body[:split], _Inference, max_images)
     if [(tensor.name, tensor.datatype) for tensor in inference.inputs] != [(INPUT, "BYTES")]:
         raise _bad(f"Send one input, named '{INPUT}', of datatype BYTES.")
     if unknown := [output.name for output in inference.outputs if output.name not in OUTPUTS]:
@@ -119,10 +119,10 @@ def _parse(body: bytes, json_length: str | None, max_images: int) -> tuple[_Infe
         images = _split_elements(body, split, max_images + 1)
     else:
         raise _bad("binary_data_size is not the number of bytes that follow the JSON.")
-    within_limit(images, max_images)
+    check_count(images, max_images)
     if tensor.shape not in ([len(images)], [len(images), 1], [1, len(images)]):
         raise _bad(f"The shape does not describe the {len(images)} images that were sent.")
-    return inference, images
+    return inference, Body(images, options)
 
 
 def _split_elements(body: bytes, position: int, most: int) -> list[Upload]:

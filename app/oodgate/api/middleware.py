@@ -2,7 +2,6 @@
 
 import hashlib
 import hmac
-import math
 import os
 import re
 import time
@@ -10,25 +9,27 @@ import time
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from oodgate import metrics
 from oodgate.api.front import Front
 from oodgate.errors import Code, RefusalError
-from oodgate.logs import log
-from oodgate.replies import ErrorReply
+from oodgate.monitoring import metrics
+from oodgate.monitoring.logs import log
+from oodgate.predictions.replies import ErrorReply
+from oodgate.settings import comma_separated
 
-PROBES = frozenset({"/healthz", "/readyz", "/metrics", "/v2/health/live", "/v2/health/ready"})
-OPEN_PATHS = PROBES | {"/"}  # the page holds no data, and a browser cannot send a key before it has loaded
+MONITORING_PATHS = frozenset({"/healthz", "/readyz", "/metrics", "/v2/health/live", "/v2/health/ready"})
+OPEN_PATHS = MONITORING_PATHS | {"", "/"}  # the page holds no data, and a browser cannot send a key for it
 _PRINTABLE = re.compile(rb"[ -~]{1,200}")
 
 
-class Envelope:
+class RequestMiddleware:
     def __init__(self, app: ASGIApp, front: Front) -> None:
         self._app, self._front = app, front
-        keys = (front.settings.api_keys or "").split(",")
-        self._key_hashes = [hashlib.sha256(key.strip().encode()).digest() for key in keys if key.strip()]
+        self._key_hashes = [hashlib.sha256(key.encode()).digest() for key in comma_separated(front.settings.api_keys)]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        started, path, headers = time.monotonic(), scope["path"], dict(scope["headers"])
+        started = time.monotonic()
+        path = self._route_path(scope)
+        headers = dict(scope["headers"])
         request_id = headers.get(b"x-request-id", b"")
         if not _PRINTABLE.fullmatch(request_id):
             request_id = os.urandom(12).hex().encode()
@@ -45,7 +46,7 @@ class Envelope:
             if self._key_hashes and path not in OPEN_PATHS:
                 self._check_key(headers.get(b"authorization", b""))
             if scope["method"] == "POST":  # shed before routing and reading, while refusing is cheap
-                self._front.admission.check(1, self._front.settings.timeout)
+                self._front.admission.check_early()
             await self._app(scope, receive, send_with_id)
         except RefusalError as refusal:
             entry["error"], failure = refusal.code, self._error_response(refusal, path)
@@ -53,8 +54,16 @@ class Envelope:
             if entry["error"] is Code.OVERLOADED:
                 await self._front.admission.pace_refusal()
             await failure(scope, receive, send_with_id)
-        if self._front.settings.access_log and path not in PROBES:
+        if self._front.settings.access_log and path not in MONITORING_PATHS:
             log("request", **entry, ms=round(1000 * (time.monotonic() - started), 1))
+
+    def _route_path(self, scope: Scope) -> str:
+        """The path without the proxy's prefix. Some proxies strip that themselves, and ASGI wants it in the scope."""
+        prefix, path = self._front.settings.root_path, scope["path"]
+        if path == prefix or path.startswith(f"{prefix}/"):
+            path = path.removeprefix(prefix)
+        scope["root_path"], scope["path"] = prefix, prefix + path
+        return str(path)
 
     def _check_key(self, authorization: bytes) -> None:
         scheme, _, key = authorization.partition(b" ")
@@ -65,10 +74,10 @@ class Envelope:
 
     def _error_response(self, refusal: RefusalError, path: str) -> Response:
         code, headers = refusal.code, dict(refusal.headers)
-        if path not in PROBES:
+        if path not in MONITORING_PATHS:
             metrics.ERRORS.labels(code).inc()
         if code.status == 503:
-            headers["Retry-After"] = str(max(1, math.ceil(self._front.admission.expected_wait() / 2)))
+            headers["Retry-After"] = str(self._front.admission.retry_after())
         elif code is Code.UNAUTHORIZED:
             headers["WWW-Authenticate"] = "Bearer"
         elif code is Code.UPLOAD_TIMEOUT:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from oodgate.api.parameters import TIMEOUT_HEADER, Parameters
-from oodgate.replies import ErrorReply
+from oodgate.predictions.replies import ErrorReply
 
 _FILE = {"type": "string", "format": "binary"}
 _BASE64 = {"type": "string", "description": "Base64, or a data URL."}
@@ -16,6 +16,7 @@ ERRORS: dict[int | str, dict[str, Any]] = {
 
 
 def _operation(multipart: dict[str, Any], json: dict[str, Any]) -> dict[str, Any]:
+    """The arguments are the fields that hold the images. Options are described once, as query parameters."""
     schemas = {
         "multipart/form-data": {"type": "object", "properties": multipart, "required": list(multipart)},
         "application/json": {"type": "object", "properties": json, "required": list(json)},

@@ -1,4 +1,4 @@
-"""The routes for operators: probes, information and metrics."""
+"""The routes for operators: health checks, information and metrics."""
 
 from collections.abc import Iterator
 from importlib.metadata import version
@@ -11,9 +11,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoM
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
-from oodgate import metrics
 from oodgate.api import openapi
 from oodgate.api.front import Front
+from oodgate.monitoring import metrics
 
 _CEILING_PROBABILITY = 0.999
 _LIMITS = {"timeout", "max_bytes", "max_pixels", "max_images"}
@@ -39,11 +39,11 @@ def add_routes(app: FastAPI, front: Front) -> None:
     @app.get("/info", responses=openapi.ERRORS)
     async def info() -> dict[str, Any]:
         """The bundle, its promise, the path that runs it, and the limits."""
-        link = front.switchboard.link()
-        counts, edges = np.histogram(link.judge.calibration.scores, bins=30)
-        return link.summary | {
+        connection = front.engine.connection()
+        counts, edges = np.histogram(connection.judge.calibration.scores, bins=30)
+        return connection.summary | {
             "version": release,
-            "runtime": link.runtime | {"fronts": front.state.fronts},
+            "runtime": connection.runtime | {"fronts": front.state.fronts},
             "limits": front.settings.model_dump(include=_LIMITS),
             "calibration_histogram": {"edges": edges.tolist(), "counts": counts.tolist()},
         }
@@ -57,7 +57,8 @@ def add_routes(app: FastAPI, front: Front) -> None:
 
 def report_queue(front: Front) -> None:
     metrics.QUEUE_DEPTH.set(front.admission.images)
-    metrics.QUEUE_PRESSURE.set(front.admission.pressure(front.settings.timeout))
+    wait_pressure = front.admission.expected_wait() / (front.settings.timeout / 2)
+    metrics.QUEUE_PRESSURE.set(max(wait_pressure, front.uploads.pressure))
 
 
 class _ServiceCollector(Collector):
@@ -67,15 +68,17 @@ class _ServiceCollector(Collector):
         self._front = front
 
     def collect(self) -> Iterator[Metric]:
-        state, link = self._front.state, self._front.switchboard.current
-        yield GaugeMetricFamily("oodgate_ready", "1 when /readyz is.", bool(link) and state.grace is None)
+        state, connection = self._front.state, self._front.engine.current
+        yield GaugeMetricFamily("oodgate_ready", "1 when /readyz is.", bool(connection) and state.grace is None)
         yield _counters("oodgate_restarts", "Processes replaced.", "process", state.restarts)
         yield _counters("oodgate_reloads", "Bundle reloads.", "result", state.reloads)
-        if link is None:
+        if connection is None:
             return
-        labels = {name: link.summary[name] for name in ("bundle", "detector", "model")}
-        yield InfoMetricFamily("oodgate_bundle", "What is being served.", labels | {"runtime": link.runtime["name"]})
-        threshold = link.judge.threshold
+        labels = {name: connection.summary[name] for name in ("bundle", "detector", "model")}
+        yield InfoMetricFamily(
+            "oodgate_bundle", "What is being served.", labels | {"runtime": connection.runtime["name"]}
+        )
+        threshold = connection.judge.threshold
         yield GaugeMetricFamily("oodgate_promised_false_alarm_rate", "The promise.", threshold.false_alarm_rate)
         yield GaugeMetricFamily("oodgate_calibration_k", "The threshold's rank from the top.", threshold.k)
         yield GaugeMetricFamily("oodgate_calibration_n", "Calibration images.", threshold.n)

@@ -1,12 +1,22 @@
-"""What a caller can ask for in the query string and the headers."""
+"""What a caller can ask for, in the query string, the headers or the body. Nothing asked for is ever ignored."""
+
+import difflib
+import re
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.requests import Request
 
 from oodgate.errors import Code, RefusalError
-from oodgate.replies import DEFAULT_TOP
+from oodgate.predictions.replies import DEFAULT_TOP
 
 TIMEOUT_HEADER = "X-Timeout-Ms"
+OPTION_NAMES = "false_alarm_rate", "top"
+
+Options = list[tuple[str, object]]  # names and values, as the caller wrote them
+
+_OTHER_SPELLINGS_OF_TOP = "top", "topk", "topn"
+_OTHER_NAMES_OF_THE_RATE = "falsealarmrate", "falsepositiverate"
+_LONGEST_NAME = 40
 
 
 class Parameters(BaseModel):
@@ -23,12 +33,46 @@ _DEFAULTS = Parameters()
 
 
 def parameters_of(request: Request) -> Parameters:
-    """Read by hand, because FastAPI's dependency solver would cost more than all the rest of a request."""
-    given = dict(request.query_params) if request.scope["query_string"] else {}
-    if timeout := request.headers.get(TIMEOUT_HEADER):
-        given[TIMEOUT_HEADER] = timeout
+    """From the query and the headers. FastAPI's dependency solver would cost more than all the rest of a request."""
+    timeout = request.headers.get(TIMEOUT_HEADER)
+    parameters = _validated({TIMEOUT_HEADER: timeout}) if timeout else _DEFAULTS
+    if not request.scope["query_string"]:
+        return parameters
+    query: Options = list(request.query_params.multi_items())
+    for name, _ in query:
+        if name not in OPTION_NAMES:
+            raise _no_such_option(name)
+    return with_options(parameters, query)
+
+
+def with_options(parameters: Parameters, options: Options) -> Parameters:
+    """Adds the options among a body's other fields. The rest are the caller's own, unless one looks like an option."""
+    for name, value in options:
+        if name not in OPTION_NAMES:
+            if _resembles_an_option(name):
+                raise _no_such_option(name)
+        elif value not in (None, ""):
+            given = getattr(_validated({name: value}), name)
+            if name in parameters.model_fields_set and getattr(parameters, name) != given:
+                raise RefusalError(Code.INVALID_PARAMETER, f"{name} is given twice, with different values.")
+            parameters = parameters.model_copy(update={name: given})
+    return parameters
+
+
+def _resembles_an_option(name: str) -> bool:
+    letters = re.sub("[^a-z]", "", name[:_LONGEST_NAME].lower())
+    like_the_rate = difflib.get_close_matches(letters, _OTHER_NAMES_OF_THE_RATE, cutoff=0.7)
+    return letters in _OTHER_SPELLINGS_OF_TOP or bool(like_the_rate)
+
+
+def _validated(given: dict[str, object]) -> Parameters:
     try:
-        return Parameters.model_validate(given) if given else _DEFAULTS
+        return Parameters.model_validate(given)
     except ValidationError as error:
         problem = error.errors()[0]
         raise RefusalError(Code.INVALID_PARAMETER, f"{problem['loc'][0]}: {problem['msg']}.") from error
+
+
+def _no_such_option(name: str) -> RefusalError:
+    message = f"There is no option {name[:_LONGEST_NAME]!r}. The options are {' and '.join(OPTION_NAMES)}."
+    return RefusalError(Code.INVALID_PARAMETER, message)

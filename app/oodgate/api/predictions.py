@@ -3,12 +3,13 @@
 from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel
 
-from oodgate import metrics
 from oodgate.api import openapi
 from oodgate.api.forms import many_images, one_image
 from oodgate.api.front import Front
+from oodgate.api.turns import map_in_turns
 from oodgate.errors import RefusalError
-from oodgate.replies import BatchReply, ErrorReply, Explanation, Prediction
+from oodgate.monitoring import metrics
+from oodgate.predictions.replies import BatchReply, ErrorReply, Explanation, Prediction
 
 
 def add_routes(app: FastAPI, front: Front) -> None:
@@ -25,7 +26,8 @@ def add_routes(app: FastAPI, front: Front) -> None:
         for reply in replies:
             if isinstance(reply, ErrorReply):
                 metrics.ERRORS.labels(reply.error.code).inc()
-        return _json(BatchReply(results=replies))
+        results = await map_in_turns(lambda reply: reply.model_dump_json(), replies)
+        return Response(f'{{"results":[{",".join(results)}]}}', media_type="application/json")
 
     @app.post("/explain", response_model=Explanation, responses=openapi.ERRORS, openapi_extra=openapi.ONE_IMAGE)
     async def explain(request: Request) -> Response:

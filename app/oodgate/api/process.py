@@ -18,11 +18,12 @@ import uvloop
 from oodgate.api.app import create_app
 from oodgate.api.front import Front
 from oodgate.api.operations import report_queue
-from oodgate.api.protocol import limited_protocol
-from oodgate.logs import forward_library_logs
+from oodgate.api.protocol import Protocol
+from oodgate.messages.control import ALIVE, HEARTBEAT_SECONDS, ServiceState
+from oodgate.monitoring import metrics
+from oodgate.monitoring.logs import dropped_lines, start_logging
 from oodgate.processes import join_parent
 from oodgate.settings import Settings
-from oodgate.wire import ServiceState
 
 
 class _Server(uvicorn.Server):
@@ -31,15 +32,17 @@ class _Server(uvicorn.Server):
         yield  # they are the supervisor's to act on
 
 
-async def main(listener: socket.socket, folder: Path) -> None:
-    forward_library_logs()
+async def main(listener: socket.socket, inbox: Path) -> None:
+    start_logging()
+    folder = inbox.parent
     supervisor, to_supervisor = await asyncio.open_connection(sock=join_parent())
     settings = Settings.model_validate_json(await _next_line(supervisor, folder))
-    front = Front(settings, folder)
+    front = Front(settings, str(inbox))
+    Protocol.configure(settings.timeout)
     server = _Server(
         uvicorn.Config(
             create_app(front),
-            http=limited_protocol(settings.timeout + 1),  # a second later than the route's own, politer, time-out
+            http=Protocol,
             ws="none",
             lifespan="off",
             backlog=4096,
@@ -48,12 +51,12 @@ async def main(listener: socket.socket, folder: Path) -> None:
             proxy_headers=False,
             server_header=False,
             timeout_keep_alive=settings.keep_alive,
-            timeout_graceful_shutdown=math.ceil(settings.timeout) + 1,
         )
     )
 
     async def follow_once() -> None:
-        front.follow(state := msgspec.json.decode(await _next_line(supervisor, folder), type=ServiceState))
+        state = msgspec.json.decode(await _next_line(supervisor, folder), type=ServiceState)
+        front.follow(state)
         if state.grace is not None:
             # A lame duck still serves, but closes each connection after a reply, so none is cut in mid-request.
             server.config.timeout_lame_duck, server.should_exit = math.ceil(state.grace), True
@@ -63,11 +66,16 @@ async def main(listener: socket.socket, folder: Path) -> None:
             await follow_once()
 
     async def report() -> None:
+        counted = 0
         while True:
+            to_supervisor.write(ALIVE)
             report_queue(front)
-            await asyncio.sleep(0.25)
+            dropped = dropped_lines()
+            metrics.LOG_LINES_DROPPED.inc(dropped - counted)
+            counted = dropped
+            await asyncio.sleep(HEARTBEAT_SECONDS)
 
-    to_supervisor.write(b"\n")
+    to_supervisor.write(ALIVE)
     await follow_once()  # a replacement must know of the engine before it takes a request
     gc.freeze()
     async with asyncio.TaskGroup() as tasks:

@@ -1,49 +1,133 @@
-"""Limits that uvicorn lacks: on how long a request may take to arrive, and on the size of its headers."""
+"""What uvicorn's HTTP protocol lacks: limits on headers, silence and connections, and a way to decline an upgrade."""
 
 import asyncio
+import resource
+from collections import OrderedDict
+from typing import ClassVar
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-_MAX_HEADER_BYTES = 64 * 1024
+_MOST_HEADER_BYTES = 64 * 1024
+_MOST_CONNECTIONS = 20_000
+_SPARE_DESCRIPTORS = 100
+_SLOWEST_READER_BYTES_A_SECOND = 100_000
 
 
-def limited_protocol(arrival_seconds: float) -> type[HttpToolsProtocol]:
-    class LimitedProtocol(HttpToolsProtocol):
-        _closer: asyncio.TimerHandle | None = None
-        _header_bytes: int | None = None  # None outside the headers
+class Protocol(HttpToolsProtocol):
+    """One instance for each connection. Call `configure` first."""
 
-        def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-            super().connection_made(transport)
-            self._close_after(arrival_seconds)
+    _timeout: ClassVar[float]
+    _most_connections: ClassVar[int]
+    # The connections that wait for their caller and not for us, with the longest silent first.
+    _waiting: ClassVar[OrderedDict["Protocol", None]] = OrderedDict()
 
-        def connection_lost(self, exc: Exception | None) -> None:
-            self._close_after(None)
-            super().connection_lost(exc)
+    _read_timer: asyncio.TimerHandle | None = None
+    _write_timer: asyncio.TimerHandle | None = None
+    _framing_bytes = 0  # headers, chunk sizes and trailers, less what the body's own bytes have paid for
+    _declining_upgrade = False
 
-        def data_received(self, data: bytes) -> None:
-            super().data_received(data)
-            if self._header_bytes is not None:
-                self._header_bytes += len(data)
-                if self._header_bytes > _MAX_HEADER_BYTES and not self.transport.is_closing():
-                    self.send_400_response("The request headers are too large.")
+    @classmethod
+    def configure(cls, timeout: float) -> None:
+        """`timeout` is for how long a caller may keep us waiting in the middle of a request."""
+        descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        cls._timeout = timeout
+        cls._most_connections = min(descriptors - _SPARE_DESCRIPTORS, _MOST_CONNECTIONS)
 
-        def on_message_begin(self) -> None:
-            super().on_message_begin()
-            self._header_bytes = 0
-            self._close_after(arrival_seconds)
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._waiting[self] = None
+        self._close_after(self._timeout)
+        if len(self.connections) > self._most_connections:
+            longest_silent, _ = self._waiting.popitem(last=False)
+            longest_silent.transport.abort()
 
-        def on_headers_complete(self) -> None:
-            self._header_bytes = None
-            super().on_headers_complete()
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._waiting.pop(self, None)
+        self._close_after(None)
+        if self._write_timer:
+            self._write_timer.cancel()
+        super().connection_lost(exc)
 
-        def on_message_complete(self) -> None:
-            super().on_message_complete()
-            # The rest of a body that was refused early has cancelled uvicorn's own keep-alive timer.
-            self._close_after(self.timeout_keep_alive if self.cycle.response_complete else None)
+    def data_received(self, data: bytes) -> None:
+        self._unset_keepalive_if_required()
+        if self in self._waiting:
+            self._waiting.move_to_end(self)
+        self._framing_bytes += len(data)
+        try:
+            self._parse(data)
+        except httptools.HttpParserError:
+            self.send_400_response("The request is not valid HTTP, or its headers are too large.")
+            return
+        self._framing_bytes = max(self._framing_bytes, 0)
+        if self._framing_bytes > _MOST_HEADER_BYTES:
+            self.send_400_response("The request's headers, trailers or chunk framing are too large.")
 
-        def _close_after(self, seconds: float | None) -> None:
-            if self._closer:
-                self._closer.cancel()
-            self._closer = None if seconds is None else self.loop.call_later(seconds, self.transport.close)
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        self._close_after(self._timeout)
 
-    return LimitedProtocol
+    def on_headers_complete(self) -> None:
+        self._declining_upgrade = self.parser.should_upgrade()
+        if self._declining_upgrade:
+            return
+        if len(self.url) + sum(len(name) + len(value) for name, value in self.headers) > _MOST_HEADER_BYTES:
+            raise ValueError("They all came in one read, so the count of framing bytes has not seen them yet.")
+        super().on_headers_complete()
+        self.headers = []  # trailers would be added to the request's own list
+        self._close_after(None)  # the route times the upload
+
+    def on_body(self, body: bytes) -> None:
+        self._framing_bytes -= 2 * len(body)  # once for itself, and once for the chunk framing around it
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        if self._declining_upgrade:
+            return
+        super().on_message_complete()
+        self._framing_bytes = 0
+        if self.cycle.response_complete:  # it was refused early, and its body has cancelled uvicorn's own timer
+            self._close_after(self.timeout_keep_alive)
+        else:
+            self._waiting.pop(self, None)
+
+    def on_response_complete(self) -> None:
+        super().on_response_complete()
+        if self.cycle.response_complete:
+            self._waiting[self] = None
+            if self.cycle.more_body:  # let the caller finish sending, or many clients never see the reply
+                self._close_after(self._timeout)
+
+    def pause_writing(self) -> None:
+        """Drops a caller who does not take a long reply, which would otherwise stay in memory for ever."""
+        super().pause_writing()
+        seconds = self._timeout + self.transport.get_write_buffer_size() / _SLOWEST_READER_BYTES_A_SECOND
+        self._write_timer = self.loop.call_later(seconds, self.transport.abort)
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        if self._write_timer:
+            self._write_timer.cancel()
+
+    def _parse(self, data: bytes) -> None:
+        """Java and `curl --http2` offer to upgrade to HTTP/2, and send their body without waiting for the answer.
+
+        The parser stops at such an offer. So the request is read again without it, by a new parser.
+        """
+        while True:
+            try:
+                self.parser.feed_data(data)
+                return
+            except httptools.HttpParserUpgrade as upgrade:
+                method, version = self.parser.get_method(), self.parser.get_http_version().encode()
+                fields = [b"%b: %b\r\n" % field for field in self.headers if field[0] != b"upgrade"]
+                if len(fields) == len(self.headers):
+                    raise httptools.HttpParserError("CONNECT is not supported.") from upgrade
+                request_line = b"%b %b HTTP/%b\r\n" % (method, self.url, version)
+                data = b"".join([request_line, *fields, b"\r\n", data[upgrade.args[0] :]])
+                self.parser = httptools.HttpRequestParser(self)
+
+    def _close_after(self, seconds: float | None) -> None:
+        if self._read_timer:
+            self._read_timer.cancel()
+        self._read_timer = None if seconds is None else self.loop.call_later(seconds, self.transport.close)

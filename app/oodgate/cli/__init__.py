@@ -6,8 +6,8 @@ import click
 
 from oodgate.cli.bundles import calibrate, fit, inspect
 from oodgate.cli.check import check
+from oodgate.cli.predictions import evaluate, score
 from oodgate.cli.serve import serve
-from oodgate.cli.verdicts import evaluate, score
 from oodgate.errors import OodgateError
 from oodgate_detectors import DetectorError
 

@@ -27,6 +27,7 @@ _OPTION_NAMES = ", ".join(Options.__struct_fields__)
 @click.option(
     "--input-size", type=click.IntRange(16, 4096), help="The side of the model's input, if not its usual one."
 )
+@click.option("--bit-depth", type=click.IntRange(8, 16), help="Of the data in 16-bit files that do not declare theirs.")
 @click.option("--images", type=FOLDER, required=True, help="In-distribution images, flat or in a folder a class.")
 @click.option("--calibration", type=FOLDER, help="In-distribution images that the classifier was not trained on.")
 @click.option(
@@ -97,11 +98,12 @@ def _describe(path: Path) -> None:
     bundle = Bundle.open(path)
     facts = summarise(bundle)
     size, heat = facts["preprocessing"], facts["heat_map"]
+    depth = f", {size['bit_depth']}-bit data in 16-bit files" if size["bit_depth"] else ""
     lines = {
         "Bundle": "{bundle} (format {format_version})",
         "Model": "{model}, {classes} classes, {precision}",
         "Weights": "sha256 {weights_sha256}, " + ("in the bundle" if facts["weights_in_bundle"] else "from the hub"),
-        "Input": "{width}x{height}, {interpolation}, {crop_mode} crop of {crop_pct}".format(**size),
+        "Input": "{width}x{height}, {interpolation}, {crop_mode} crop of {crop_pct}".format(**size) + depth,
         "Images": "{fit} fit, {calibration} calibration, {outliers} outliers".format(**facts["samples"]),
         "Calibrated": f"with {bundle.manifest.calibrated_with or 'an earlier release'}",
         "Accuracy": _accuracy(bundle),

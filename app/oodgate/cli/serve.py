@@ -1,5 +1,6 @@
 """`oodgate serve`, whose options are made from the settings."""
 
+import os
 from typing import Any
 
 import click
@@ -13,6 +14,10 @@ def _flag(name: str) -> str:
     return name.replace("_", "-")
 
 
+def _variable(name: str) -> str:
+    return f"OODGATE_{name.upper()}"
+
+
 def _option(name: str, field: FieldInfo) -> click.Option:
     flag = _flag(name)
     default = "the packaged one" if field.default == DEFAULT_BUNDLE else field.default
@@ -20,9 +25,9 @@ def _option(name: str, field: FieldInfo) -> click.Option:
         [f"--{flag}/--no-{flag}" if field.annotation is bool else f"--{flag}"],
         default=None,
         metavar="VALUE",
-        envvar=f"OODGATE_{name.upper()}",
+        envvar=_variable(name),
         show_envvar=True,
-        show_default=default is not None and str(default),
+        show_default=default not in (None, "") and str(default),
         help=field.description,
     )
 
@@ -32,9 +37,15 @@ def serve(**given: Any) -> None:
     """Serve verdicts over HTTP."""
     from oodgate.service.supervisor import serve
 
+    # click takes an empty variable for an unset one. From an empty Secret, that would serve everyone, or another model.
+    for name in "api_keys", "bundle":
+        if given[name] is None:
+            given[name] = os.environ.get(_variable(name))
     try:
         settings = Settings(**{name: value for name, value in given.items() if value is not None})
     except ValidationError as error:
         problem = error.errors()[0]
-        raise click.BadParameter(problem["msg"], param_hint=f"--{_flag(str(problem['loc'][0]))}") from error
+        name = str(problem["loc"][0])
+        message = problem["msg"].removeprefix("Value error, ")
+        raise click.BadParameter(f"{message}.", param_hint=f"--{_flag(name)} or {_variable(name)}") from error
     serve(settings)

@@ -17,31 +17,30 @@ from oodgate.engine.selection import Gate, open_gate
 from oodgate.engine.server import EngineServer
 from oodgate.engine.stored_detectors import load_heat_map_subspace
 from oodgate.errors import OodgateError
-from oodgate.logs import forward_library_logs
+from oodgate.messages.control import ALIVE, BUSY, HEARTBEAT_SECONDS, EngineConfig, EngineFailed, EngineReady
 from oodgate.model.heatmap import HeatMapper
 from oodgate.model.samples import sample_pixels
+from oodgate.monitoring.logs import flush_logs, start_logging
 from oodgate.processes import join_parent
-from oodgate.wire import EngineFailed, EngineOrders, EngineReady
 from oodgate_detectors import DetectorError
-
-_HEARTBEAT_SECONDS = 0.25
 
 
 def main() -> None:
-    forward_library_logs()
+    start_logging()
     supervisor = join_parent()
-    orders = msgspec.json.decode(supervisor.makefile("rb").readline(), type=EngineOrders)
+    config = msgspec.json.decode(supervisor.makefile("rb").readline(), type=EngineConfig)
     threading.Thread(target=_exit_with, args=[supervisor], daemon=True).start()
     try:
-        bundle = _private_copy(Path(orders.source), Path(orders.bundle))
-        device = resolve_device(orders.device, bundle.manifest.precision)
-        needs = Needs(device=device, batch_size=orders.batch_size, serving=True, gpu_decoding=orders.gpu_decoding)
+        bundle = _private_copy(Path(config.source), Path(config.bundle))
+        device = resolve_device(config.device, bundle.manifest.precision)
+        needs = Needs(device=device, batch_size=config.batch_size, serving=True, gpu_decoding=config.gpu_decoding)
         gate = open_gate(bundle, needs)
         subspace = load_heat_map_subspace(bundle)
         heat_mapper = HeatMapper(gate.backend.classifier.backbone, subspace) if subspace else None
-        server = EngineServer(gate, heat_mapper, orders)
+        server = EngineServer(gate, heat_mapper, config)
         batch_seconds = _time_a_full_batch(gate)
     except (OodgateError, DetectorError, OSError) as error:
+        flush_logs()
         supervisor.sendall(msgspec.json.encode(EngineFailed(str(error))) + b"\n")
         os._exit(1)
 
@@ -55,9 +54,9 @@ def main() -> None:
         "batch_size": runtime.batch_size,
         "decoders": server.pipeline.decoders,
     }
-    ready = EngineReady(orders.address, orders.bundle, description, batch_seconds / runtime.batch_size)
+    ready = EngineReady(config.socket, config.bundle, description, batch_seconds / runtime.batch_size)
     supervisor.sendall(msgspec.json.encode(ready) + b"\n")
-    patience = max(orders.hang_timeout, 20 * batch_seconds)
+    patience = max(config.hang_timeout, 20 * batch_seconds)
     threading.Thread(target=_heartbeat, args=[supervisor, server, patience], daemon=True).start()
     try:
         server.receive_forever()
@@ -82,8 +81,8 @@ def _time_a_full_batch(gate: Gate) -> float:
 
 def _heartbeat(supervisor: socket.socket, server: EngineServer, patience: float) -> NoReturn:
     while server.pipeline.longest_step_seconds() < patience:
-        supervisor.sendall(b"\n")
-        time.sleep(_HEARTBEAT_SECONDS)
+        supervisor.sendall(BUSY if server.busy else ALIVE)
+        time.sleep(HEARTBEAT_SECONDS)
     server.broken(TimeoutError(f"A batch has been running for {patience:.0f} s."))
 
 

@@ -11,11 +11,10 @@ from oodgate.engine.backends import Backend
 from oodgate.engine.runner import Runner
 from oodgate.engine.runtimes.base import Encoded
 from oodgate.engine.task import Task
-from oodgate.errors import ModelError
+from oodgate.errors import Failure, ModelError
 from oodgate.imaging.decode import decode
 from oodgate.imaging.files import read_image
 from oodgate.model.classifier import Classifier
-from oodgate.wire import Failure
 
 PICTURES = sorted((Path(__file__).parent / "pictures").glob("*.jpg"))
 

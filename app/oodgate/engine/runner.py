@@ -12,11 +12,10 @@ from oodgate.engine.backends import Backend
 from oodgate.engine.pipeline import Pipeline
 from oodgate.engine.runtimes.base import Encoded
 from oodgate.engine.task import Task
-from oodgate.errors import RefusalError
+from oodgate.errors import Failure, RefusalError
 from oodgate.imaging.decode import Pixels
 from oodgate.imaging.files import read_image
 from oodgate.imaging.header import Header, read_header
-from oodgate.wire import Failure
 
 T = TypeVar("T")
 Read = Callable[[list[Task], Encoded], list[T | Failure]]  # what to keep of a batch, for each of its images
@@ -35,7 +34,7 @@ class Runner:
     def __init__(self, backend: Backend, decoders: int | None = None) -> None:
         self.backend = backend
         self._broken: Future[None] = Future()
-        self._pipeline = Pipeline(backend, self, decoders)
+        self._pipeline = Pipeline(backend, self, decoders=decoders)
 
     def __enter__(self) -> Self:
         return self

@@ -1,9 +1,10 @@
 """One image on its way through the pipeline, and the queues that it waits in."""
 
+import heapq
+import itertools
 import math
 import threading
 import time
-from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,7 +20,9 @@ class Task:
     data: bytes
     header: Header
     deadline: float = math.inf
+    due: float = field(default_factory=time.monotonic)
     pixels: Tensor | None = None  # uint8, height x width x 3, on the CPU or the model's device
+    upright_size: tuple[int, int] = 0, 0  # the whole image's width and height, once it is decoded
     submitted: float = field(default_factory=time.monotonic)
     decode_seconds: float = 0
 
@@ -33,29 +36,35 @@ class Task:
 
 
 class TaskQueue:
-    def __init__(self, capacity: float = math.inf) -> None:
-        self._tasks: deque[Task] = deque()
-        self._capacity, self._closed = capacity, False
-        lock = threading.Lock()
-        self._filled, self._drained = threading.Condition(lock), threading.Condition(lock)
+    """Gives out the tasks that are due first."""
 
-    def __len__(self) -> int:
-        return len(self._tasks)
+    def __init__(self, capacity: float = math.inf) -> None:
+        self._tasks: list[tuple[float, int, Task]] = []  # a heap
+        self._arrivals = itertools.count()
+        self._capacity, self._closed = capacity, False
+        lock = threading.RLock()
+        self._filled, self._drained = threading.Condition(lock), threading.Condition(lock)
 
     def put(self, tasks: Iterable[Task]) -> None:
         """Adds them together, so that a batch is not taken half made."""
         with self._drained:
             self._drained.wait_for(lambda: len(self._tasks) < self._capacity or self._closed)
-            self._tasks.extend(tasks)
+            for task in tasks:
+                heapq.heappush(self._tasks, (task.due, next(self._arrivals), task))
             self._filled.notify()
+
+    def wait_for_a_task(self) -> bool:
+        """False once closed."""
+        with self._filled:
+            self._filled.wait_for(lambda: self._tasks or self._closed)
+            return not self._closed
 
     def take(self, most: int) -> list[Task]:
         """Waits for one task, and never for a second. Empty once closed."""
         with self._filled:
-            self._filled.wait_for(lambda: self._tasks or self._closed)
-            if self._closed:
+            if not self.wait_for_a_task():
                 return []
-            taken = [self._tasks.popleft() for _ in range(min(most, len(self._tasks)))]
+            taken = [heapq.heappop(self._tasks)[-1] for _ in range(min(most, len(self._tasks)))]
             if self._tasks:
                 self._filled.notify()
             self._drained.notify_all()

@@ -1,4 +1,4 @@
-"""The one way from an image file to a model's input on a CPU."""
+"""From an image file to a model's input, on a CPU."""
 
 import math
 
@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from oodgate.imaging.colour import rescale_colour_key, to_srgb, white_level
-from oodgate.imaging.header import opened, orientation
+from oodgate.imaging.colour import to_srgb
+from oodgate.imaging.loading import load, orientation
 from oodgate.imaging.preprocessing import Preprocessing, Span
 
 Pixels = NDArray[np.uint8]  # height x width x 3, upright sRGB
@@ -27,34 +27,31 @@ _WIDEST_FILTER = 3  # Lanczos, in output pixels to each side
 
 
 def decode(data: bytes, preprocessing: Preprocessing) -> Pixels:
-    with opened(data) as file:
-        width, height = file.size
-        rescale_colour_key(file)
-        shrink = preprocessing.draft_shrink(width, height) if file.format in ("JPEG", "MPO") else 1
-        if shrink > 1:
-            file.draft(None, (width // shrink, height // shrink))
-        file.load()
-        if shrink == 1:
-            width, height = file.size
-        # Read after loading: the TIFF and HEIF decoders turn the image themselves, and then drop the tag.
-        tag = orientation(file)
-        turn, x_reversed, y_reversed = _UPRIGHT[tag]
-        image = file if turn is None else file.transpose(turn)
-        if tag >= 5:
-            width, height = height, width
+    return decode_with_size(data, preprocessing)[0]
 
-        x, y = preprocessing.spans(width, height)
-        # A draft's last row and column are partly padding, which a turn can bring to the front.
-        x = x.in_draft(shrink, image.width - width / shrink if x_reversed else 0)
-        y = y.in_draft(shrink, image.height - height / shrink if y_reversed else 0)
-        (left, right), (top, bottom) = _with_margin(x, image.width), _with_margin(y, image.height)
-        image = to_srgb(image.crop((left, top, right, bottom)), white_level(file))
+
+def decode_with_size(data: bytes, preprocessing: Preprocessing) -> tuple[Pixels, tuple[int, int]]:
+    """The pixels, and the width and height of the whole image when upright."""
+    image, (width, height), shrink = load(data, preprocessing)
+    tag = orientation(image)  # Pillow's TIFF and HEIF decoders have turned the image already, and dropped the tag
+    turn, x_reversed, y_reversed = _UPRIGHT[tag]
+    if turn is not None:
+        image = image.transpose(turn)
+    if tag >= 5:
+        width, height = height, width
+
+    x, y = preprocessing.spans(width, height)
+    # A draft's last row and column are partly padding, which a turn can bring to the front.
+    x = x.in_draft(shrink, image.width - width / shrink if x_reversed else 0)
+    y = y.in_draft(shrink, image.height - height / shrink if y_reversed else 0)
+    (left, right), (top, bottom) = _with_margin(x, image.width), _with_margin(y, image.height)
+    image = to_srgb(image.crop((left, top, right, bottom)))
 
     box = x.start - left, y.start - top, min(x.stop, right) - left, min(y.stop, bottom) - top
     image = image.resize((x.length, y.length), Image.Resampling[preprocessing.interpolation.upper()], box)
     canvas = Image.new("RGB", (preprocessing.width, preprocessing.height), preprocessing.fill)
     canvas.paste(image, (x.offset, y.offset))
-    return np.asarray(canvas)
+    return np.asarray(canvas), (width, height)
 
 
 def _with_margin(span: Span, limit: int) -> tuple[int, int]:

@@ -30,7 +30,13 @@ class Classifier:
 
     @classmethod
     def load(
-        cls, name: str, checkpoint: Path | None = None, labels: list[str] | None = None, input_size: int | None = None
+        cls,
+        name: str,
+        checkpoint: Path | None = None,
+        labels: list[str] | None = None,
+        *,
+        input_size: int | None = None,
+        bit_depth: int | None = None,
     ) -> "Classifier":
         if not timm.is_model(name) and Path(name).is_dir():
             name = f"local-dir:{name}"
@@ -39,7 +45,7 @@ class Classifier:
         own_labels, label_ids = labels_of(network, published=not (local or checkpoint))
         if labels is not None and len(labels) != network.num_classes:
             raise ModelError(f"The labels file names {len(labels)} classes, but {name} has {network.num_classes}.")
-        preprocessing = _preprocessing(network, input_size)
+        preprocessing = _preprocessing(network, input_size, bit_depth)
         record = ModelRecord(
             name=network.pretrained_cfg["architecture"] if local else name,
             weights_sha256=_weights_hash(network),
@@ -115,7 +121,7 @@ def _shape_of(name: str, weights: dict[str, torch.Tensor]) -> dict[str, int]:
     return shape
 
 
-def _preprocessing(network: Any, input_size: int | None) -> Preprocessing:
+def _preprocessing(network: Any, input_size: int | None, bit_depth: int | None) -> Preprocessing:
     config = timm.data.resolve_model_data_config(network)
     channels, height, width = config["input_size"]
     channels = getattr(network, "in_chans", channels)
@@ -132,6 +138,7 @@ def _preprocessing(network: Any, input_size: int | None) -> Preprocessing:
         config["interpolation"],
         mean,
         std,
+        bit_depth,
     )
 
 

@@ -70,4 +70,4 @@ def promise_for(table: dict[str, Tensor], detector: str, false_alarm_rate: float
     if not scores.isfinite().all():
         raise ModelError(f"{detector} gives scores that are not finite with this model. Choose another detector.")
     threshold = Calibration(scores.tolist()).threshold(false_alarm_rate)
-    return Promise(false_alarm_rate, CONFIDENCE, threshold.gamma, threshold.k, threshold.n)
+    return Promise(false_alarm_rate, CONFIDENCE, threshold.value, threshold.k, threshold.n)

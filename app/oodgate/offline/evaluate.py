@@ -52,7 +52,7 @@ class Evaluation:
     @functools.cached_property
     def thresholds(self) -> dict[str, float]:
         bundle, rate = self.bundle, self.bundle.manifest.promise.false_alarm_rate
-        return {name: bundle.calibration(name).threshold(rate).gamma for name in bundle.manifest.detectors}
+        return {name: bundle.calibration(name).threshold(rate).value for name in bundle.manifest.detectors}
 
     @functools.cached_property
     def figures(self) -> dict[str, Any]:

@@ -8,15 +8,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from oodgate.engine.outcomes import NOT_FINITE
+from oodgate.engine.readout import NOT_FINITE
 from oodgate.engine.runner import Read
 from oodgate.engine.runtimes.base import Encoded, stacked
 from oodgate.engine.task import Task
-from oodgate.errors import OodgateError
+from oodgate.errors import Failure, OodgateError
 from oodgate.imaging.decode import Pixels
 from oodgate.offline.duplicates import SKETCH_WIDTH, sketch
 from oodgate.offline.progress import ProgressRunner
-from oodgate.wire import Failure
 from oodgate_detectors.features import Features
 from oodgate_detectors.store import FeatureStore
 

@@ -41,6 +41,7 @@ class FitRequest:
     checkpoint: Path | None
     labels: Path | None
     input_size: int | None
+    bit_depth: int | None
     images: Path
     calibration: Path | None
     holdout: float | None
@@ -67,7 +68,9 @@ def fit(request: FitRequest) -> Manifest:
     held_out = round((request.holdout or 0) * len(files))
     split.check_counts(len(files) - held_out, len(calibration_files) or held_out, rate)
     labels = read_labels(request.labels) if request.labels else None
-    classifier = Classifier.load(request.model, request.checkpoint, labels, request.input_size)
+    classifier = Classifier.load(
+        request.model, request.checkpoint, labels, input_size=request.input_size, bit_depth=request.bit_depth
+    )
 
     with drafting(request.out, force=request.force) as draft:
         int8_model, quantised_on = None, []

@@ -10,7 +10,7 @@ import torch
 from oodgate.bundle.reader import Bundle
 from oodgate.engine.backends import Needs
 from oodgate.engine.devices import CPU, resolve_device
-from oodgate.engine.outcomes import outcomes
+from oodgate.engine.readout import outcomes
 from oodgate.engine.replay import MOST_RMS, MOST_SHIFT, PICTURES, Drift, plain_features
 from oodgate.engine.runner import Read
 from oodgate.engine.selection import Gate, open_gate, scorer_for
@@ -18,7 +18,7 @@ from oodgate.errors import OodgateError
 from oodgate.offline.extraction import spread
 from oodgate.offline.files import folder_of_images
 from oodgate.offline.progress import ProgressRunner
-from oodgate.wire import Scored
+from oodgate.predictions.outcomes import Scored
 
 _MOST_IMAGES = 200  # plain torch on two cores takes about 15 s over so many
 _TIMING_SECONDS = 3

@@ -8,8 +8,8 @@ from typing import TypeVar
 from tqdm import tqdm
 
 from oodgate.engine.runner import Read, Runner
+from oodgate.errors import Failure
 from oodgate.imaging.decode import Pixels
-from oodgate.wire import Failure
 
 T = TypeVar("T")
 

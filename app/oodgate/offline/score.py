@@ -11,16 +11,16 @@ from typing import Any
 from oodgate.bundle.reader import Bundle
 from oodgate.engine.backends import Needs
 from oodgate.engine.devices import resolve_device
-from oodgate.engine.outcomes import outcomes
+from oodgate.engine.readout import outcomes
 from oodgate.engine.runtimes.base import Encoded
 from oodgate.engine.selection import open_gate
 from oodgate.engine.task import Task
 from oodgate.errors import OodgateError
-from oodgate.judge import Judge
 from oodgate.offline.files import image_files
 from oodgate.offline.progress import ProgressRunner
-from oodgate.replies import Prediction
-from oodgate.wire import Outcome
+from oodgate.predictions.judge import Judge
+from oodgate.predictions.outcomes import Outcome
+from oodgate.predictions.replies import Prediction
 
 _COLUMNS = ["number", "path", *(name for name in Prediction.model_fields if name != "top"), "error", "message"]
 _NOT_READ_AS_TEXT = re.compile(r"\s*[=+\-@]|[\t\r\n]|[\d\s.,:/%eE+-]*\d[\d\s.,:/%eE+-]*$")

@@ -10,13 +10,12 @@ from oodgate.bundle.reader import Bundle
 from oodgate.bundle.summary import probe_auroc
 from oodgate.engine.runtimes.base import Encoded
 from oodgate.engine.task import Task
-from oodgate.errors import OodgateError
+from oodgate.errors import Failure, OodgateError
 from oodgate.imaging.decode import Pixels
 from oodgate.model.heatmap import HeatMapper
 from oodgate.offline import probes
 from oodgate.offline.extraction import extract_pixels
 from oodgate.offline.progress import ProgressRunner
-from oodgate.wire import Failure
 from oodgate_detectors.features import Features
 from oodgate_detectors.methods.residual import Residual
 from oodgate_detectors.state import State, from_state

@@ -1,10 +1,12 @@
 """A child process and the line-by-line conversation with it."""
 
 import asyncio
+import math
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from oodgate.messages.control import HEARTBEAT_SECONDS
 from oodgate.processes import spawn
 
 
@@ -23,13 +25,20 @@ class Child:
         if not self._writer.is_closing():
             self._writer.write(line + b"\n")
 
-    async def listen(self, seconds: float | None = None) -> bytes:
-        """The next line. Empty if the child has died, or stays silent for too long."""
-        try:
-            async with asyncio.timeout(seconds):
-                return await self._reader.readline()
-        except (TimeoutError, ConnectionError):
-            return b""
+    async def listen(self, seconds: float) -> bytes:
+        """The next line. Empty if the child has died, or stays silent for so long.
+
+        The time is counted in short waits, so that a pause of the whole service uses up only one of them.
+        """
+        for _ in range(math.ceil(seconds / HEARTBEAT_SECONDS)):
+            try:
+                async with asyncio.timeout(HEARTBEAT_SECONDS):
+                    return await self._reader.readline()
+            except TimeoutError:
+                continue
+            except ConnectionError:
+                break
+        return b""
 
     def kill(self) -> None:
         self.process.kill()

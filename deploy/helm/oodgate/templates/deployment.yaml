@@ -18,7 +18,8 @@ spec:
       # A Service named oodgate would otherwise set OODGATE_PORT to a URL.
       enableServiceLinks: false
       automountServiceAccountToken: false
-      terminationGracePeriodSeconds: {{ add .Values.graceSeconds .Values.timeoutSeconds 10 }}
+      # A full batch has 64 s more than one image.
+      terminationGracePeriodSeconds: {{ add .Values.graceSeconds .Values.timeoutSeconds 75 }}
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001

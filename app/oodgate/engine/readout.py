@@ -3,8 +3,8 @@
 import math
 
 from oodgate.engine.scorer import Scores
-from oodgate.errors import Code
-from oodgate.wire import Failure, Outcome, Scored
+from oodgate.errors import Code, Failure
+from oodgate.predictions.outcomes import Outcome, Scored
 
 NOT_FINITE = Failure(Code.NON_FINITE_SCORE, "The model's output for this image is not a finite number.")
 

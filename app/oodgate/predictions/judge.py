@@ -3,10 +3,9 @@
 import functools
 
 from oodgate.bundle.reader import Bundle
-from oodgate.errors import Code, RefusalError
-from oodgate.imaging.header import Header
-from oodgate.replies import ClassProbability, ErrorReply, Explanation, HeatMap, Part, Prediction
-from oodgate.wire import Failure, Outcome, Scored
+from oodgate.errors import Code, Failure, RefusalError
+from oodgate.predictions.outcomes import Outcome, Scored
+from oodgate.predictions.replies import ClassProbability, ErrorReply, Explanation, HeatMap, Part, Prediction
 from oodgate_detectors import DetectorError
 from oodgate_detectors.calibration import Threshold
 
@@ -28,38 +27,37 @@ class Judge:
     def relative(self, score: float) -> float:
         """On a scale that means the same for every detector: 0 at the calibration median, 1 at the threshold."""
         median = self.calibration.scores[self.threshold.n // 2]
-        return (score - median) / max(self.threshold.gamma - median, 1e-12)
+        return (score - median) / max(self.threshold.value - median, 1e-12)
 
     def reply(self, outcome: Outcome, threshold: Threshold) -> Prediction | ErrorReply:
         if isinstance(outcome, Failure):
             return ErrorReply.of(outcome.code, outcome.message)
-        return self.verdict(outcome, threshold)
+        return self.prediction(outcome, threshold)
 
-    def verdict(self, scored: Scored, threshold: Threshold) -> Prediction:
+    def prediction(self, scored: Scored, threshold: Threshold) -> Prediction:
         labels = self.manifest.labels
         top = [
             ClassProbability(class_index=index, label=labels[index], probability=probability)
             for index, probability in zip(scored.classes, scored.probabilities, strict=True)
         ]
         return Prediction(
-            class_index=top[0].class_index,
-            label=top[0].label,
-            confidence=top[0].probability,
+            class_index=top[0]["class_index"],
+            label=top[0]["label"],
+            confidence=top[0]["probability"],
             top=top,
             ood_score=scored.score,
-            threshold=threshold.gamma,
+            threshold=threshold.value,
             p_value=self.calibration.p_value(scored.score),
             false_alarm_rate=threshold.false_alarm_rate,
-            decision="reject" if scored.score >= threshold.gamma else "accept",
+            decision="reject" if scored.score >= threshold.value else "accept",
             detector=self.manifest.detector,
             bundle=self.manifest.id,
         )
 
-    def explanation(self, scored: Scored, threshold: Threshold, header: Header) -> Explanation:
+    def explanation(self, scored: Scored, threshold: Threshold) -> Explanation:
         parts = {
             name: Part(value=value, percentile=self._parts[name].percentile(value))
             for name, value in (scored.parts or {}).items()
         }
-        box = self.manifest.preprocessing.view(header.width, header.height)
-        heat_map = HeatMap(values=scored.heat, box=box) if scored.heat else None
-        return Explanation(**dict(self.verdict(scored, threshold)), parts=parts, heat_map=heat_map)
+        heat_map = HeatMap(values=scored.heat, box=scored.view) if scored.heat and scored.view else None
+        return Explanation(**dict(self.prediction(scored, threshold)), parts=parts, heat_map=heat_map)

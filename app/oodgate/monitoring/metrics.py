@@ -9,6 +9,7 @@ REJECTIONS_BY_CLASS = Counter("oodgate_rejections_by_class", "Rejections by pred
 ERRORS = Counter("oodgate_errors", "Requests, and images within batches, that got no verdict.", ["code"])
 SHED = Counter("oodgate_shed", "Requests turned away for overload.", ["reason"])
 CAPTURES = Counter("oodgate_captures", "Rejected images chosen for the capture folder.", ["result"])
+LOG_LINES_DROPPED = Counter("oodgate_log_lines_dropped", "Request log lines that standard error had no room for.")
 for _code in Code:
     ERRORS.labels(_code)  # a series that starts at zero shows its first event as an increase
 for _reason in "wait", "bytes":
@@ -35,6 +36,6 @@ BATCH_SIZE = Histogram("oodgate_batch_size", "Images in each model call.", bucke
 QUEUE_DEPTH = Gauge("oodgate_queue_depth", "Images admitted and not yet answered.", multiprocess_mode="livesum")
 QUEUE_PRESSURE = Gauge(
     "oodgate_queue_pressure",
-    "The queue's fullness, by wait or by bytes. Shedding starts at 1.",
+    "How close the service is to refusing requests, which it does from 1 on.",
     multiprocess_mode="livemax",
 )

@@ -9,7 +9,7 @@ import click
 from oodgate.bundle.reader import Bundle
 from oodgate.cli import options
 from oodgate.cli.options import FOLDER, NEW_FILE, SHARE
-from oodgate.replies import DEFAULT_TOP
+from oodgate.predictions.replies import DEFAULT_TOP
 
 
 @click.command()

@@ -3,13 +3,14 @@
 from typing import Literal
 
 from pydantic import BaseModel, Field
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from oodgate.errors import Code
 
 DEFAULT_TOP = 5
 
 
-class ClassProbability(BaseModel):
+class ClassProbability(TypedDict):  # not a model, which would take five times as long for each of a thousand classes
     class_index: int
     label: str
     probability: float

@@ -1,0 +1,121 @@
+"""Sending a front's jobs to the engine, and matching the outcomes to the requests that wait for them."""
+
+import asyncio
+import contextlib
+import itertools
+from pathlib import Path
+
+import msgspec
+import zmq
+
+from oodgate.api.admission import Booking
+from oodgate.bundle.reader import Bundle
+from oodgate.bundle.summary import summarise
+from oodgate.errors import Code, Failure
+from oodgate.messages.control import EngineReady
+from oodgate.messages.jobs import Job, JobMessage, ResultMessage
+from oodgate.messages.sockets import receiving_socket, sending_socket
+from oodgate.predictions.judge import Judge
+from oodgate.predictions.outcomes import Outcome
+
+ENGINE_DOWN = Failure(Code.ENGINE_UNAVAILABLE, "The model is starting or restarting.")
+
+
+class EngineConnection:
+    """One engine and the judge of its bundle, so that a score only ever meets its own threshold."""
+
+    def __init__(self, engine: EngineReady, reply_to: str) -> None:
+        bundle = Bundle.open(Path(engine.bundle), verify=False)  # the engine has verified it
+        self.judge, self.summary, self.runtime = Judge(bundle), summarise(bundle), engine.runtime
+        self._message = JobMessage(reply_to, [], [])
+        self._socket = sending_socket(engine.socket)
+
+    def send(self, jobs: list[Job], cancelled: list[int]) -> None:
+        """All that one turn of the event loop sends goes as one message, which wakes the engine once."""
+        if not (self._message.jobs or self._message.cancelled):
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._message.jobs += jobs
+        self._message.cancelled += cancelled
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def _flush(self) -> None:
+        message, self._message = self._message, JobMessage(self._message.reply_to, [], [])
+        if not self._socket.closed:
+            self._socket.send(msgspec.msgpack.encode(message), copy=False)
+
+
+class PendingRequest:
+    """A request whose jobs have been sent."""
+
+    def __init__(self, connection: EngineConnection, ids: list[int], booking: Booking) -> None:
+        self.connection, self.ids, self.booking = connection, ids, booking
+        self.outcomes: dict[int, Outcome] = {}
+        self.ended: asyncio.Future[Failure | None] = asyncio.get_running_loop().create_future()
+
+    def end(self, failure: Failure | None = None) -> None:
+        """Only the first ending counts, so a request has exactly one."""
+        if not self.ended.done():
+            self.ended.set_result(failure)
+
+
+class EngineClient:
+    """Talks to the current engine and, during a reload, to the one before it."""
+
+    def __init__(self, socket: str) -> None:
+        self.job_ids = itertools.count()
+        self.current: EngineConnection | None = None
+        self._socket_path = socket
+        self._connections: dict[str, EngineConnection] = {}
+        self._pending: dict[int, PendingRequest] = {}  # by job id
+        self._decode = msgspec.msgpack.Decoder(ResultMessage).decode
+        self._inbox = receiving_socket(socket)
+        asyncio.get_running_loop().add_reader(self._inbox.FD, self._receive)
+        self._receive()  # ZeroMQ signals only after a read has come up empty
+
+    def connection(self) -> EngineConnection:
+        """The one for new work. Refuses the request if there is none."""
+        if self.current is None:
+            raise ENGINE_DOWN.refusal()
+        return self.current
+
+    def follow(self, engine: EngineReady | None, retiring: list[str]) -> None:
+        """Connects to a new engine, and fails the requests of any that has gone."""
+        if engine and engine.socket not in self._connections:
+            self._connections[engine.socket] = EngineConnection(engine, self._socket_path)
+        self.current = self._connections[engine.socket] if engine else None
+        for socket, connection in list(self._connections.items()):
+            if connection is not self.current and socket not in retiring:
+                self._connections.pop(socket).close()
+                for request in self._pending.values():
+                    if request.connection is connection:
+                        request.end(ENGINE_DOWN)
+
+    def send(self, connection: EngineConnection, jobs: list[Job], booking: Booking) -> PendingRequest:
+        request = PendingRequest(connection, [job.id for job in jobs], booking)
+        self._pending.update(dict.fromkeys(request.ids, request))
+        connection.send(jobs, [])
+        return request
+
+    def withdraw(self, request: PendingRequest) -> None:
+        """Takes back whatever is still unanswered, so that it never reaches the model."""
+        request.booking.backlog.remove(request.booking)
+        unanswered = [job_id for job_id in request.ids if self._pending.pop(job_id, None)]
+        if unanswered:
+            request.connection.send([], unanswered)
+
+    def _receive(self) -> None:
+        with contextlib.suppress(zmq.Again):
+            while True:
+                for job_id, outcome in self._decode(self._inbox.recv(zmq.NOBLOCK)):
+                    self._deliver(job_id, outcome)
+
+    def _deliver(self, job_id: int, outcome: Outcome) -> None:
+        request = self._pending.pop(job_id, None)
+        if request is None:
+            return  # it was withdrawn
+        request.outcomes[job_id] = outcome
+        request.booking.backlog.count_answer(request.booking)
+        if not request.booking.unanswered:
+            request.end()

@@ -1,0 +1,106 @@
+"""Reading request bodies within one budget of memory, which neither stalled nor large ones can take from the rest."""
+
+import asyncio
+import time
+from dataclasses import dataclass, field
+
+from starlette.requests import ClientDisconnect, Request
+
+from oodgate.api.admission import overloaded
+from oodgate.errors import CALLER_GONE, Code, RefusalError
+from oodgate.settings import Settings
+
+_PROGRESS_BYTES = 16 * 1024  # an upload makes progress each time that so many more arrive
+_STALLED_SECONDS = 1.0
+_SMALL_BODY_BYTES = 8 * 2**20
+_LARGE_BODIES_SHARE = 7 / 8
+
+
+@dataclass(eq=False, slots=True)
+class _Upload:
+    timer: asyncio.Timeout
+    progress_time: float
+    progress_bytes: int = 0
+    held: int = 0
+    chunks: list[bytes] = field(default_factory=list)
+    evicted: bool = False
+
+
+class Uploads:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._arriving: set[_Upload] = set()
+        self._held = 0
+        self.share_among(fronts=1)
+
+    def share_among(self, fronts: int) -> None:
+        self._limit = max(self._settings.queue_bytes / fronts, self._settings.max_bytes / _LARGE_BODIES_SHARE)
+
+    @property
+    def pressure(self) -> float:
+        return self._held / self._limit
+
+    def check_headers(self, request: Request) -> None:
+        self._check_length(int(request.headers.get("content-length", "").lstrip("0") or 0))
+        if request.headers.get("content-encoding", "identity") != "identity":
+            raise RefusalError(Code.UNSUPPORTED_FORMAT, "Compressed request bodies are not supported.")
+
+    async def read(self, request: Request) -> bytes:
+        """The body. Its bytes count against the budget until they are released."""
+        upload = _Upload(asyncio.timeout(self._settings.timeout), time.monotonic())
+        self._arriving.add(upload)
+        try:
+            async with upload.timer:
+                async for chunk in request.stream():
+                    self._take(upload, chunk)
+        except BaseException as error:
+            self.release(upload.held)
+            if isinstance(error, TimeoutError):
+                raise self._too_slow(upload) from None
+            if isinstance(error, ClientDisconnect):
+                raise CALLER_GONE.refusal() from None
+            raise
+        finally:
+            self._arriving.discard(upload)
+        return b"".join(upload.chunks)
+
+    def release(self, size: int) -> None:
+        self._held -= size
+
+    def _take(self, upload: _Upload, chunk: bytes) -> None:
+        if upload.evicted:
+            raise TimeoutError
+        length = upload.held + len(chunk)
+        self._check_length(length)
+        limit = self._limit * _LARGE_BODIES_SHARE if length > _SMALL_BODY_BYTES else self._limit
+        while chunk and self._held + len(chunk) > limit:
+            self._evict_a_stalled_upload(but=upload)
+        self._held += len(chunk)
+        upload.held = length
+        upload.chunks.append(chunk)
+        if length >= upload.progress_bytes + _PROGRESS_BYTES:
+            upload.progress_bytes, upload.progress_time = length, time.monotonic()
+            upload.timer.reschedule(asyncio.get_running_loop().time() + self._settings.timeout)
+
+    def _evict_a_stalled_upload(self, *, but: _Upload) -> None:
+        stalled_since = time.monotonic() - _STALLED_SECONDS
+        stalled = [other for other in self._arriving - {but} if other.held and other.progress_time < stalled_since]
+        if not stalled:
+            raise overloaded("bytes", "The queue holds as many bytes as it may.")
+        victim = max(stalled, key=lambda other: other.held)
+        self.release(victim.held)
+        victim.held, victim.chunks, victim.evicted = 0, [], True
+        if not victim.timer.expired():
+            victim.timer.reschedule(0)
+
+    def _check_length(self, length: int) -> None:
+        if length > self._settings.max_bytes:
+            raise RefusalError(
+                Code.TOO_MANY_BYTES, f"The body is over the limit of {self._settings.max_bytes:,} bytes."
+            )
+
+    def _too_slow(self, upload: _Upload) -> RefusalError:
+        if upload.evicted:
+            return RefusalError(Code.UPLOAD_TIMEOUT, "The upload stalled while other requests needed its memory.")
+        message = f"The upload stalled: fewer than {_PROGRESS_BYTES:,} bytes came in {self._settings.timeout:g} s."
+        return RefusalError(Code.UPLOAD_TIMEOUT, message)

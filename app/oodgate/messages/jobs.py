@@ -1,0 +1,27 @@
+"""Between a front and an engine. Times are time.monotonic(), which the processes of one machine share."""
+
+from msgspec import Struct
+
+from oodgate.imaging.header import Header
+from oodgate.predictions.outcomes import Outcome
+
+
+class Job(Struct, array_like=True, gc=False):
+    """One image to score."""
+
+    id: int
+    data: bytes
+    header: Header
+    due: float  # the engine takes the earliest first
+    deadline: float  # after which nobody wants the result
+    top: int
+    explain: bool
+
+
+class JobMessage(Struct, array_like=True):
+    reply_to: str
+    jobs: list[Job]
+    cancelled: list[int]
+
+
+ResultMessage = list[tuple[int, Outcome]]  # by job id

@@ -1,0 +1,18 @@
+"""What the engine makes of one image."""
+
+from msgspec import Struct
+
+from oodgate.errors import Failure
+
+
+class Scored(Struct, array_like=True, tag=True, gc=False):
+    score: float
+    classes: list[int]  # the likeliest first
+    probabilities: list[float]
+    # Only where an explanation was asked for:
+    parts: dict[str, float] | None = None
+    heat: list[list[float]] | None = None
+    view: list[float] | None = None  # the part of the image that the heat map covers
+
+
+Outcome = Scored | Failure

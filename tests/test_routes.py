@@ -1,0 +1,152 @@
+"""The HTTP routes, in this process."""
+
+import base64
+import json
+
+import pytest
+
+from helpers import error_of, page_of_text, same_score, tiny_photo
+
+PHOTO, TEXT = tiny_photo(1001), page_of_text(0)
+BASE64 = base64.b64encode(PHOTO).decode()
+FORM = b'--x7\r\nContent-Disposition: form-data; name="file"; filename="a"\r\n\r\n%b\r\n--x7--\r\n' % PHOTO
+WRONG_TYPES = "multipart/form-data", "multipart/form-data; boundary=other", "application/json", "image/jpeg"
+TENSOR = {"name": "image", "datatype": "BYTES", "shape": [1], "data": [BASE64]}
+INFER = "/v2/models/oodgate/infer"
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        {"content": PHOTO, "headers": {"Content-Type": "application/x-www-form-urlencoded"}},
+        {"content": PHOTO, "headers": {"Content-Type": "application/json"}},
+        {"content": PHOTO, "headers": {"Content-Type": "multipart/form-data"}},
+        {"content": iter([PHOTO[:1], PHOTO[1:]])},
+        {"files": {"file": ("née.png", PHOTO, "text/plain")}, "data": {"note": "x"}},
+        {"files": {"image": PHOTO}},
+        {"files": {"upload[]": (None, PHOTO)}},
+        {"files": {"file": PHOTO, "attachment": TEXT}},
+        *({"content": FORM, "headers": {"Content-Type": wrong}} for wrong in WRONG_TYPES),
+        {"content": json.dumps({"image": BASE64}), "headers": {"Content-Type": "multipart/form-data"}},
+        {"json": {"image": BASE64, "camera": 7, "box": {"top": 0.5}, "false_alarm_rate": None}},
+        {"json": {"image": BASE64}},
+        {"json": {"image": f"data:image/png;base64,{BASE64}"}},
+        {"json": {"image": base64.encodebytes(PHOTO + b"\0").decode().replace("\n", "\r\n")}},
+        {"json": {"image": base64.urlsafe_b64encode(PHOTO + b"\0\0").decode().rstrip("=")}},
+        {"content": b"\xef\xbb\xbf" + json.dumps({"image": BASE64}).encode()},
+    ],
+)
+def test_every_form_of_body_gives_the_same_verdict(app, request_):
+    expected = app.post("/predict", content=PHOTO).json()["ood_score"]
+    assert app.post("/predict", **request_).json()["ood_score"] == same_score(expected)
+
+
+@pytest.mark.parametrize(
+    ("path", "request_", "expected"),
+    [
+        ("/predict", {}, (400, "empty_image")),
+        ("/predict", {"content": b"hello"}, (415, "unsupported_format")),
+        ("/predict", {"content": PHOTO[:-99]}, (422, "truncated_image")),
+        ("/predict", {"content": TEXT[:99] + bytes(99) + TEXT[198:]}, (422, "corrupt_image")),
+        ("/predict", {"content": b'{"image": '}, (400, "invalid_json")),
+        ("/predict", {"json": {"image": "é!"}}, (400, "invalid_base64")),
+        ("/predict", {"json": {"image": "http://127.0.0.1/a.jpg"}}, (400, "invalid_base64")),
+        ("/predict", {"json": {"picture": BASE64}}, (422, "missing_field")),
+        ("/predict", {"files": {"note": (None, "text")}}, (422, "missing_field")),
+        ("/predict", {"files": {"front": PHOTO, "back": PHOTO}}, (422, "multiple_images")),
+        ("/predict", {"files": [("file", PHOTO)] * 2}, (422, "multiple_images")),
+        ("/predict", {"content": b"x", "headers": {"Content-Type": "multipart/form-data"}}, (400, "invalid_multipart")),
+        ("/predict", {"content": bytes(2**26 + 1)}, (413, "too_many_bytes")),
+        ("/predict", {"content": PHOTO, "headers": {"X-Timeout-Ms": "soon"}}, (422, "invalid_parameter")),
+        ("/predict", {"content": PHOTO, "headers": {"X-Timeout-Ms": "0.001"}}, (504, "deadline_exceeded")),
+        ("/predict?top=0", {"content": PHOTO}, (422, "invalid_parameter")),
+        ("/predict?false_alarm_rate=nan", {"content": PHOTO}, (422, "invalid_parameter")),
+        ("/predict/batch", {"files": [("file", PHOTO)] * 17}, (413, "too_many_images")),
+        ("/predict/batch", {"json": {"images": [""] * 10**5}}, (413, "too_many_images")),
+        ("/predict/batch", {"json": {"images": []}}, (422, "missing_field")),
+        ("/nowhere", {}, (404, "not_found")),
+        ("/info", {}, (405, "method_not_allowed")),
+    ],
+    ids=lambda value: value[1] if isinstance(value, tuple) else "",
+)
+def test_refusals(app, path, request_, expected):
+    assert error_of(app.post(path, **request_)) == expected
+
+
+def test_a_bad_image_fails_alone_in_a_batch(app):
+    images = [PHOTO, b"junk", TEXT[:99] + bytes(99) + TEXT[198:], TEXT]
+    as_json = {"images": [base64.b64encode(image).decode() for image in images]}
+    for request in {"files": [("file", image) for image in images]}, {"json": as_json}:
+        results = app.post("/predict/batch", **request).json()["results"]
+        outcomes = [result.get("decision") or result["error"]["code"] for result in results]
+        assert outcomes == ["accept", "unsupported_format", "corrupt_image", "reject"]
+
+
+def test_a_callers_own_rate_does_not_move_the_metrics(app):
+    before = app.metric("oodgate_predictions_total", decision="reject")
+    reply = app.post("/predict?false_alarm_rate=0.99&top=2", content=PHOTO).json()
+    assert (reply["decision"], reply["false_alarm_rate"], len(reply["top"])) == ("reject", 0.99, 2)
+    assert app.post("/explain", content=TEXT).json()["decision"] == "reject"
+    assert app.metric("oodgate_predictions_total", decision="reject") == before
+    refusal = app.post("/predict?false_alarm_rate=0.001", content=PHOTO)
+    assert error_of(refusal) == (422, "too_few_calibration_images")
+    assert "2995" in refusal.text
+
+
+def test_rejections_by_class(app):
+    index = app.post("/predict", content=TEXT).json()["class_index"]
+    assert app.metric("oodgate_rejections_by_class_total", class_index=str(index)) >= 1
+
+
+def with_option(name, value):
+    """Each way in which a caller might send it."""
+    return [
+        ("/predict", {"params": {name: value}, "content": PHOTO}),
+        ("/predict", {"json": {"image": BASE64, name: value}}),
+        ("/explain", {"json": {"image": BASE64, "options": {name: value}}}),
+        ("/predict", {"files": {"file": PHOTO}, "data": {name: value}}),
+        ("/predict/batch", {"json": {"images": [BASE64], name: value}}),
+        (INFER, {"json": {"inputs": [TENSOR], "parameters": {name: value}}}),
+        (INFER, {"json": {"inputs": [TENSOR | {"parameters": {name: value}}]}}),
+    ]
+
+
+@pytest.mark.parametrize(("path", "request_"), with_option("false_alarm_rate", 0.25))
+def test_a_rate_is_honoured_wherever_it_is_sent(app, path, request_):
+    reply = app.post(path, **request_).raise_for_status().json()
+    outputs = {output["name"]: output["data"][0] for output in reply.get("outputs", [])}
+    assert (outputs or reply.get("results", [reply])[0])["false_alarm_rate"] == 0.25
+
+
+@pytest.mark.parametrize("name", ["falseAlarmRate", "false-alarm-rate", "false_alarms", "false_positive_rate", "top_k"])
+def test_a_misspelt_option_is_refused_wherever_it_is_sent(app, name):
+    for path, request in with_option(name, 2):
+        response = app.post(path, **request)
+        assert (response.status_code, f"There is no option '{name}'" in response.text) == (422, True)
+
+
+def test_an_option_may_be_repeated_but_not_contradicted(app):
+    assert app.post("/predict?top=2", json={"image": BASE64, "top": 2}).status_code == 200
+    assert error_of(app.post("/predict?top=2", json={"image": BASE64, "top": 1})) == (422, "invalid_parameter")
+    assert error_of(app.post("/predict?top=2&top=1", content=PHOTO)) == (422, "invalid_parameter")
+    assert error_of(app.post("/predict?rate=0.1", content=PHOTO)) == (422, "invalid_parameter")
+
+
+def test_only_the_listed_origins_may_call_from_a_page(app, in_process):
+    preflight = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "authorization"}
+    assert "access-control-allow-origin" not in app.get("/info", headers={"Origin": "https://a.example"}).headers
+    with in_process.front(cors_origins="https://A.example/, http://localhost:3000", api_keys="key") as guarded:
+        for origin, allowed in ("https://a.example", True), ("https://b.example", False):
+            assert guarded.options("/predict", headers=preflight | {"Origin": origin}).is_success == allowed
+            refusal = guarded.post("/predict", headers={"Origin": origin})
+            assert (refusal.status_code, "access-control-allow-origin" in refusal.headers) == (401, allowed)
+
+
+@pytest.mark.parametrize("prefix", ["/gate", ""], ids=["passed on", "stripped"])
+def test_a_path_prefix(in_process, prefix):
+    with in_process.front(root_path="gate/", api_keys="key") as client:
+        assert [client.get(prefix + path).status_code for path in ("/readyz", "/", "/info")] == [200, 200, 401]
+        client.headers["Authorization"] = "Bearer key"
+        assert client.post(f"{prefix}/predict", content=PHOTO).status_code == 200
+        assert "'/gate/openapi.json'" in client.get(f"{prefix}/docs").text
+        assert isinstance(client.get(f"{prefix}/v2/models/other").json()["error"], str)
