@@ -14,7 +14,9 @@ def draw(rates: dict[tuple[int, str], float], title: str, path: Path) -> None:
         axes.bar_label(
             axes.barh(names, [rates[count, name] for name in names], color=colours), fmt="{:,.0f}", padding=3
         )
-        axes.set(title=f"{count} connection{'s' * (count > 1)}", xticks=[], ylim=(len(names) - 0.5, -0.5))
+        axes.set(
+            title=f"{count} connections" if count > 1 else "1 connection", xticks=[], ylim=(len(names) - 0.5, -0.5)
+        )
         axes.margins(x=0.2)
         axes.spines[["top", "right", "bottom"]].set_visible(False)
     figure.suptitle(f"Requests a second: {title}")

@@ -111,7 +111,7 @@ class Comparison:
             responses = pool.map(lambda index: workload.post(server, index), range(len(self.photos))[:_CHECKED_PHOTOS])
             return [response.raise_for_status().json() for response in responses]
 
-    def _check(self, name: str, server: Server, workload: load.Workload, exact: bool) -> None:
+    def _check(self, name: str, server: Server, workload: load.Workload, *, exact: bool) -> None:
         """Decoders round differently, so scores need only be close. int8 has a fit, and so a scale, of its own."""
         peer_on_gpu = name in PEERS and self.device != "cpu"
         both = self._reference, self._answers(server, workload)
@@ -134,6 +134,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=int, default=5, help="for each measurement")
     parser.add_argument("--connections", type=int, nargs="+", default=[1, 64, 512], help="to measure at")
     parser.add_argument("--no-int8", action="store_true", help="leave out the int8 row")
+    parser.add_argument("--quick", action="store_true", help="give each peer one set-up, with no trials of the rest")
     parser.add_argument("--json", type=Path, help="write the rows here")
     parser.add_argument("--chart", type=Path, help="write an SVG chart here")
     options = parser.parse_args()
@@ -143,9 +144,10 @@ def main() -> None:
     comparison.oodgate("oodgate", bundle, options.device)
     if comparison.device == "cpu" and not options.no_int8:
         comparison.oodgate("oodgate int8", inputs.bundle("int8"), "cpu")
-    best = {
-        peer: comparison.peer(peer, candidates(peer, str(bundle), comparison.device, usable_cores())) for peer in PEERS
-    }
+    best = {}
+    for peer in PEERS:
+        setups = candidates(peer, str(bundle), comparison.device, usable_cores())
+        best[peer] = comparison.peer(peer, setups[:1] if options.quick else setups)
     winner = best[PEERS[PEERS.index(comparison.best_peer(max(options.connections)).name)]]
     # Our runtime spreads a batch over all the cores by itself. Two workers keep it fed.
     ours = msgspec.structs.replace(

@@ -1,4 +1,4 @@
-"""Goodput, refusals, probes and memory at ten times capacity, and memory over many requests."""
+"""Goodput, refusals, health checks and memory at ten times capacity, and memory over many requests."""
 
 import asyncio
 import itertools
@@ -33,9 +33,11 @@ async def flood(server: Oodgate, photos: list[bytes], rate: float, seconds: floa
 
     async with asyncio.TaskGroup() as tasks:
         started = 0
-        while (elapsed := time.monotonic() - start) < seconds:
-            for _ in range(started, started := int(rate * elapsed)):
+        while time.monotonic() < start + seconds:
+            due = int(rate * (time.monotonic() - start))
+            for _ in range(due - started):
                 tasks.create_task(send())
+            started = due
             await asyncio.sleep(0.02)
     for _, writer in idle:
         writer.close()
@@ -61,7 +63,9 @@ async def overload(server: Oodgate, photos: list[bytes], peak: float, seconds: i
     for sent, answered, status in results:
         waits[status].append(answered - sent)
     goodput = sum(status == 200 and answered < seconds for _, answered, status in results) / seconds
-    print(f"  goodput {goodput:.1f} a second, {goodput / peak:.0%} of peak; slowest probe {1000 * slowest:.0f} ms")
+    print(
+        f"  goodput {goodput:.1f} a second, {goodput / peak:.0%} of peak; slowest health check {1000 * slowest:.0f} ms"
+    )
     for status, times in sorted(waits.items()):
         p50, p99 = 1000 * np.percentile(times, [50, 99])
         print(f"  {status}: {len(times)} replies, p50 {p50:.0f} ms, p99 {p99:.0f} ms")

@@ -29,7 +29,8 @@ def wait_for(condition: Callable[[], T], seconds: float = 90) -> T:
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         with contextlib.suppress(httpx.TransportError):
-            if result := condition():
+            result = condition()
+            if result:
                 return result
         time.sleep(0.05)
     raise TimeoutError(f"Still waiting after {seconds} s.")
@@ -82,7 +83,8 @@ class Server:
         return float(sum(process.memory_full_info().pss for process in self.family()) / 1e6)
 
     def stop(self) -> None:
-        if family := self.family():
+        family = self.family()
+        if family:
             self.process.terminate()
             with contextlib.suppress(psutil.TimeoutExpired):
                 self.process.wait(10)

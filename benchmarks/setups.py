@@ -25,14 +25,15 @@ class Setup(Struct, frozen=True):
 
 
 def candidates(server: Literal["mosec", "LitServe"], bundle: str, device: str, cores: int) -> list[Setup]:
+    """The likeliest to be fastest under load comes first."""
     setup = functools.partial(Setup, server, bundle, device)
     if device == "cpu":
-        shapes = [(cores, 1, 1), (cores, 1, 4), (1, cores, 1), (1, cores, 4)]
+        shapes = [(1, cores, 4), (1, cores, 1), (cores, 1, 4), (cores, 1, 1)]
         one_stage = [*(setup(*shape, "torchcodec") for shape in shapes), setup(cores, 1, 1, "pillow")]
         two_stages = setup(1, cores, 4, "pillow", decode_workers=max(1, cores // 4))
     else:
         spare_cores = max(1, cores - 4)
-        on_gpu = [setup(workers, 1, batch, "torchcodec") for workers in (2, 4, 8) for batch in (32, 128)]
+        on_gpu = [setup(workers, 1, batch, "torchcodec") for workers in (4, 2, 8) for batch in (128, 32)]
         one_stage = [*on_gpu, setup(spare_cores, 1, 32, "pillow")]
         two_stages = setup(2, 1, 64, "pillow", decode_workers=spare_cores)
     return [*one_stage, two_stages] if server == "mosec" else one_stage

@@ -66,7 +66,8 @@ def seconds_for(action: Callable[[], object], repeats: int = 1) -> float:
 def command_rate(command: Callable[[Path], list[object]], photos: list[bytes]) -> str:
     """The rate that its first progress bar ends on, and the time that all else takes."""
     with tempfile.TemporaryDirectory() as folder:
-        (images := Path(folder, "images")).mkdir()
+        images = Path(folder, "images")
+        images.mkdir()
         for index, photo in enumerate(photos * _COPIES):
             (images / f"{index}.jpg").write_bytes(photo)
         started = time.monotonic()
@@ -133,7 +134,8 @@ def main() -> None:
         connections = 4 * server.http.get("/info").json()["runtime"]["batch_size"]
         for name, workload in loads[:1] if options.brief else loads:
             result = load.drive(server, workload, connections // workload.images_each, options.seconds)
-            report(name, f"{result.rate:.1f}" + f" ({result.failures} failed)" * bool(result.failures))
+            failures = f" ({result.failures} failed)" if result.failures else ""
+            report(name, f"{result.rate:.1f}{failures}")
         if not options.brief:
             time_client(server, {"bytes": photos * 3, "Pillow images": pictures * 12}, connections)
     if not options.brief:

@@ -28,7 +28,9 @@ class Client(TestClient):
 class InProcess:
     def __init__(self, folder):
         self._sockets = (str(folder / str(number)) for number in itertools.count())
-        config = EngineConfig(next(self._sockets), "", "", "cpu", None, 1, DECODE_BYTES, HANG_TIMEOUT, False)
+        config = EngineConfig(
+            next(self._sockets), "", "", "cpu", None, 1, DECODE_BYTES, HANG_TIMEOUT, gpu_decoding=False
+        )
         engine = EngineServer(open_gate(Bundle.open(TINY_BUNDLE), Needs(device=CPU)), None, config)
         threading.Thread(target=engine.receive_forever, daemon=True).start()
         ready = EngineReady(config.socket, str(TINY_BUNDLE), {"name": "openvino"}, seconds_per_image=0.005)

@@ -21,7 +21,7 @@ from oodgate.errors import BundleError, ModelError
 from oodgate.imaging.decode import decode
 from oodgate.model.classifier import Classifier
 from oodgate.offline.calibrate import calibrate
-from oodgate.offline.score import verdicts
+from oodgate.offline.score import predictions
 from oodgate_detectors.features import Features
 
 
@@ -68,7 +68,10 @@ def test_each_calibration_image_has_a_row_and_copies_count_once(tmp_path):
     options = {"detector": None, "false_alarm_rate": 0.1, "device": "cpu", "force": False}
     calibrate(TINY_BUNDLE, images=tmp_path / "images", out=tmp_path / "new", **options)
     bundle = Bundle.open(tmp_path / "new")
-    rows, replies = bundle.calibration_images(), list(verdicts(bundle, [tmp_path / "images"], "cpu", 1, None))
+    rows, replies = (
+        bundle.calibration_images(),
+        list(predictions(bundle, [tmp_path / "images"], device="cpu", top=1, false_alarm_rate=None)),
+    )
     assert rows.label.tolist() == [2] * 30 + [0] * 40 + [-1] * 5
     assert rows.group[70:].tolist() == rows.group[:5].tolist()
     assert bundle.manifest.promise.n == len(set(rows.group)) == len(bundle.calibration("auto").scores) == 70

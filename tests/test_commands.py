@@ -6,11 +6,14 @@ import sys
 
 import numpy as np
 import pytest
+from benchmarks.inputs import made_up_photo
 from click.testing import CliRunner
+from PIL import Image
 
-from helpers import ROOT, folder_of, oodgate, page_of_text, photo, run, same_score
+from helpers import ROOT, TINY_BUNDLE, folder_of, oodgate, page_of_text, photo, run, same_score
 from oodgate.bundle.reader import Bundle
 from oodgate.cli import main
+from oodgate.offline.score import predictions
 from oodgate_detectors.registry import METHODS
 
 
@@ -175,3 +178,25 @@ def test_the_worked_example(data, default_model, tmp_path):
     assert np.mean([result["caught"] for result in figures["detectors"]["auto"].values()]) >= 90
     assert figures["at_threshold"]["auto"]["false_alarms_ci"][0] <= 5
     assert figures["at_threshold"]["auto"]["accuracy_on_accepted"] > 85
+
+
+def test_a_bundle_fitted_with_a_bit_depth_reads_12_bit_files_as_their_twins(tmp_path):
+    def saved(folder, seed, white):
+        grey = np.asarray(made_up_photo(seed, 70, 70).convert("L"))
+        (tmp_path / folder).mkdir(exist_ok=True)
+        samples = np.round(grey / 255 * white).astype(np.min_scalar_type(white))
+        Image.fromarray(samples).save(tmp_path / folder / f"{seed}-{white}.png")
+
+    for seed in range(50):
+        saved("fit", seed, 4095)
+    saved("twins", 99, 4095)
+    saved("twins", 99, 255)
+    fit = ["fit", "--model", TINY_BUNDLE / "model", "--input-size", 64, "--images", tmp_path / "fit", "--holdout", 0.5]
+    fit += ["--false-alarm-rate", 0.2, "--detector", "knn", "--only", "knn", "--out", tmp_path / "out"]
+    refused = CliRunner().invoke(main, list(map(str, fit)))
+    assert (refused.exit_code, "--bit-depth" in refused.stderr) == (1, True)
+    assert "12-bit data" in CliRunner().invoke(main, [*map(str, fit), "--bit-depth", "12"]).stdout
+    deep, plain = predictions(
+        Bundle.open(tmp_path / "out"), [tmp_path / "twins"], device="cpu", top=1, false_alarm_rate=None
+    )
+    assert deep["ood_score"] == pytest.approx(plain["ood_score"], abs=1e-5)

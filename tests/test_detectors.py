@@ -1,16 +1,21 @@
 import dataclasses
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
 from scipy.special import log_softmax, logsumexp
+from sklearn.linear_model import Ridge
 
 from oodgate_detectors import DetectorError
 from oodgate_detectors.features import Features, Head
+from oodgate_detectors.fitset import FitSet
 from oodgate_detectors.quality import auroc
 from oodgate_detectors.registry import METHODS
+from oodgate_detectors.store import FeatureStore
 from synthetic import World, as_served
 
 WORLD = World()
@@ -46,7 +51,9 @@ def epa(z, origin):
 def fusion(z, base):
     components = np.linalg.svd(Z - Z.mean(0), full_matrices=False)[2][:12]
     r = norm((z - Z.mean(0)) @ (np.eye(48) - components.T @ components), axis=1) / norm(z, axis=1)
-    return np.where((base < 0) | (r > 1), np.maximum(r - 1, 0) + np.maximum(-base, 0), -(1 - r) * base)
+    assert (base > 0).all()
+    assert (r < 1).all()
+    return -(1 - r) * base
 
 
 ORIGIN = -np.linalg.pinv(W) @ B
@@ -58,17 +65,103 @@ FORMULAS = {
     "pca-msp": lambda z: fusion(z, np.exp(log_softmax(z @ W.T + B, 1).max(1))),
     "pca-react": lambda z: fusion(z, energy(np.minimum(z, np.percentile(Z, 90)))),
     "pca-bats": lambda z: fusion(z, energy(z.clip(Z.mean(0) - 1.05 * Z.std(0), Z.mean(0) + 1.05 * Z.std(0)))),
-    "dml": lambda z: -(10 * (z @ W.T / norm(W, axis=1)).max(1) / norm(z, axis=1) + norm(z, axis=1)),
+    "dml": lambda z: -(500 * (z @ W.T / norm(W, axis=1)).max(1) / norm(z, axis=1) + norm(z, axis=1)),
     "gen-residual": lambda z: gen(z) * np.sin(angle(z, ORIGIN)) * norm(z - ORIGIN, axis=1),
 }
 
 
 @pytest.mark.parametrize("name", FORMULAS)
 def test_served_detector_matches_its_formula_in_float64(name):
-    # The last two blocks reach the corners of PCA fusion: r over 1, and a negative base.
-    pooled = torch.cat([INLIERS.pooled, OUTLIERS.pooled, OUTLIERS.pooled / 20, -WORLD.means.sum(0, keepdim=True)])
+    pooled = torch.cat([INLIERS.pooled, OUTLIERS.pooled + 0.5])
     scores = as_served(DATA.fitted(METHODS[name])).score(Features(pooled, pooled[:, :0], WORLD.head))
     np.testing.assert_allclose(scores, FORMULAS[name](pooled.double().numpy()), rtol=2e-4, atol=2e-4)
+
+
+def test_pca_fusion_never_turns_round_where_its_formula_would():
+    """Whatever their signs, a larger residual or a stranger base is never less strange."""
+    detector = DATA.fitted(METHODS["pca-energy"])
+    residual, base = torch.meshgrid(torch.linspace(0, 3, 31), torch.linspace(-5, 5, 41), indexing="ij")
+    with mock.patch.object(type(detector), "parts", return_value={"residual": residual, "base": base}):
+        scores = detector.score(INLIERS)
+    assert scores.diff(dim=0).min() >= 0
+    assert scores.diff(dim=1).min() >= 0
+    assert scores[-1, -1] > scores[-1, 0] > 0
+
+
+def unit(rows):
+    return rows / norm(rows, axis=-1, keepdims=True)
+
+
+def squared_distances(rows, centres, offsets):
+    """Under the covariance of `offsets`, shrunk towards a sphere by the documented default."""
+    count, width = offsets.shape
+    covariance, shrinkage = offsets.T @ offsets / count, width / (width + 2 * count)
+    shrunk = (1 - shrinkage) * covariance + shrinkage * np.trace(covariance) / width * np.eye(width)
+    return cdist(rows, np.atleast_2d(centres), "mahalanobis", VI=np.linalg.inv(shrunk)) ** 2
+
+
+def plain_formulas(fit, labels, images):
+    """Each default detector's scores, written from its description, for few enough images that the defaults matter."""
+    (z, stage), (new_z, new_stage) = ((x.pooled.double().numpy(), x.stage.double().numpy()) for x in (fit, images))
+    u, counts, directions = unit(z), np.bincount(labels)[:, None], unit(W - W.mean(0))
+    predicted = u.mean(0) + Ridge(3, fit_intercept=False).fit(directions[labels], u - u.mean(0)).predict(directions)
+    means = (np.eye(len(W))[labels].T @ u + 2 * predicted) / (counts + 2)
+    by_class = squared_distances(unit(new_z), means, u - means[labels]).min(1)
+    scaled, typical = unit(stage / stage.std(0, ddof=1)), stage[:, 8:].mean(0)
+    stage_distance = squared_distances(unit(new_stage / stage.std(0, ddof=1)), scaled.mean(0), scaled - scaled.mean(0))
+    basis = np.linalg.svd(z - ORIGIN, full_matrices=False)[2][: min(24, len(z) // 2)].T
+    return {
+        "epa-angle": np.arccos(norm((new_z - ORIGIN) @ basis, axis=1) / norm(new_z - ORIGIN, axis=1)),
+        "mahalanobis++": by_class,
+        "rmds++": by_class - squared_distances(unit(new_z), u.mean(0), u - u.mean(0))[:, 0],
+        "stage-flatness": np.log(norm(new_stage[:, :8] / typical, axis=1) / norm(new_stage[:, 8:] / typical, axis=1)),
+        "stage-distance": np.log(stage_distance[:, 0]) / 2,
+    }
+
+
+def test_auto_and_its_members_match_their_formulas_at_the_default_settings():
+    data, labels = WORLD.fit_set(FIT[:60]), np.arange(60) % 6
+    smaller, held_out = data.trial
+    assert (len(smaller), len(held_out)) == (48, 12)
+    trial = np.stack(list(plain_formulas(FIT[smaller.rows], labels[smaller.rows], held_out).values()), 1)
+    for images in INLIERS, OUTLIERS:
+        expected = plain_formulas(FIT[:60], labels, images)
+        standard = (np.stack(list(expected.values()), 1) - trial.mean(0)) / trial.std(0, ddof=1)
+        expected["auto"] = np.average(standard.clip(min=-1.5), axis=1, weights=[0.5, 1, 1, 0.25, 0.25])
+        for name, scores in expected.items():
+            served = as_served(data.fitted(METHODS[name])).score(images)
+            np.testing.assert_allclose(served, scores, rtol=1e-3, atol=1e-3, err_msg=name)
+
+
+def test_auto_has_the_documented_weights_for_many_classes():
+    world = World(classes=1000)
+    auto = world.fit_set(world.inliers(200)).fitted(METHODS["auto"])
+    weights = {member.name: 5 * float(weight) for member, weight in zip(auto.members, auto.weights, strict=True)}
+    assert weights == pytest.approx({"epa": 1.5, "gen": 1, "rmds++": 1, "stage-flatness": 1, "stage-distance": 0.5})
+
+
+WEIGHT, BIAS = WORLD.head.weight, WORLD.head.bias
+SAME_SOFTMAX = {  # a new head, and the factor by which the features grow
+    "biases - 15": (Head(WEIGHT, BIAS - 15), 1),
+    "biases - 300": (Head(WEIGHT, BIAS - 300), 1),
+    "biases + 300": (Head(WEIGHT, BIAS + 300), 1),
+    "rows centred": (Head(WEIGHT - WEIGHT.mean(0), BIAS), 1),
+    "features x 100": (Head(WEIGHT / 100, BIAS), 100),
+    "features / 100": (Head(WEIGHT * 100, BIAS), 0.01),
+}
+
+
+@pytest.mark.parametrize("change", SAME_SOFTMAX)
+def test_no_detector_turns_round_under_a_change_that_leaves_the_softmax_alone(change):
+    head, growth = SAME_SOFTMAX[change]
+    fit, inliers, outliers = (Features(x.pooled * growth, x.stage, head) for x in (FIT[:600], INLIERS, OUTLIERS))
+    torch.testing.assert_close(outliers.log_p, OUTLIERS.log_p, atol=1e-3, rtol=0)
+    store = FeatureStore(head)
+    store.append(fit)
+    data = FitSet(store, torch.arange(600), torch.arange(600) % 6, torch.arange(600), probes=outliers[:50])
+    detectors = {name: as_served(data.fitted(method)) for name, method in METHODS.items()}
+    results = {name: auroc(d.score(inliers).numpy(), d.score(outliers).numpy()) for name, d in detectors.items()}
+    assert {name: result for name, result in results.items() if result < 80} == {}
 
 
 @pytest.mark.parametrize("name", METHODS)

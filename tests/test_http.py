@@ -16,7 +16,7 @@ from helpers import error_of, page_of_text, photo, run, same_score
 PHOTO, TEXT = photo(1001), page_of_text(0)
 
 
-def test_a_verdict(server):
+def test_a_prediction(server):
     reply = server.http.post("/predict", content=PHOTO).json()
     assert (reply["decision"], reply["detector"], reply["false_alarm_rate"]) == ("accept", "auto", 0.05)
     assert reply["ood_score"] < reply["threshold"]
@@ -33,11 +33,11 @@ def test_a_verdict(server):
 def test_scores_do_not_depend_on_the_batch_and_metrics_add_up_over_processes(server):
     images = [photo(seed) for seed in range(1000, 1012)]
     solo = [server.http.post("/predict", content=image).json()["ood_score"] for image in images]
-    verdicts, batches = server.metric("oodgate_predictions_total"), server.metric("oodgate_batch_size_count")
+    predictions, batches = server.metric("oodgate_predictions_total"), server.metric("oodgate_batch_size_count")
     with ThreadPoolExecutor(24) as pool:
         replies = pool.map(lambda image: server.http.post("/predict", content=image).json(), images * 8)
         assert [reply["ood_score"] for reply in replies] == same_score(solo * 8)
-    assert server.metric("oodgate_predictions_total") == verdicts + 96
+    assert server.metric("oodgate_predictions_total") == predictions + 96
     assert server.metric("oodgate_batch_size_count") < batches + 96
 
 
@@ -57,7 +57,7 @@ def test_only_the_engine_loads_torch_and_its_sockets_are_private(server):
     assert server.workspace().stat().st_mode & 0o777 == 0o700
 
 
-def test_api_keys_guard_all_but_the_probes(default_server):
+def test_api_keys_guard_all_but_health_checks_and_metrics(default_server):
     with httpx.Client(base_url=default_server.url) as stranger:
         for path in "/healthz", "/readyz", "/metrics", "/v2/health/ready":
             assert stranger.get(path).status_code == 200

@@ -17,6 +17,7 @@ from oodgate.imaging.preprocessing import Preprocessing
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 USUAL = Preprocessing(224, 224, 0.875, "center", "bicubic", MEAN, STD)
+SIXTEEN_BITS = Preprocessing(224, 224, 0.875, "center", "bicubic", MEAN, STD, bit_depth=16)
 PHOTO = made_up_photo(1, 333, 251)
 # What each orientation tag says has been done to the upright picture.
 STORED = {
@@ -180,7 +181,7 @@ def test_real_files_match_their_twins(data):
     for path in files:
         with Image.open(path) as file:
             twin, profile = ImageOps.exif_transpose(file), file.info.get("icc_profile")
-        if twin.mode.startswith("I;16"):
+        if twin.mode.startswith("I;16"):  # these are dark, so their depth has to be stated
             twin = Image.fromarray((np.asarray(twin) / 257).round().astype(np.uint8))
         if profile:
             output = "RGBA" if twin.mode == "RGBA" else "RGB"
@@ -188,7 +189,7 @@ def test_real_files_match_their_twins(data):
                 twin, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode=output
             )
         twin = twin.convert("RGB") if twin.mode == "LAB" else on_white(twin)
-        assert difference(path.read_bytes(), twin).mean() < 1.2, path.name
+        assert difference(path.read_bytes(), twin, SIXTEEN_BITS).mean() < 1.2, path.name
 
 
 def test_a_colour_profile_changes_the_pixels(data):

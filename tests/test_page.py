@@ -16,12 +16,12 @@ def upload(name, content):
     return {"name": name, "mimeType": "image/png", "buffer": content}
 
 
-def test_picking_images_shows_verdicts_with_names_as_text(page, server):
+def test_picking_images_shows_predictions_with_names_as_text(page, server):
     page.goto(server.url)
     page.set_input_files(
         "#picker", [upload("<i>a.png", photo(1001)), upload("b", page_of_text(0)), upload("c", b"junk")]
     )
-    expect(page.locator("h2")).to_contain_text(["Accept: ", "Reject", "No verdict"])
+    expect(page.locator("h2")).to_contain_text(["Accept: ", "Reject", "No prediction"])
     expect(page.get_by_text("<i>a.png")).to_be_visible()
     expect(page.locator(".accept .classes tr")).to_have_count(5)
     expect(page.locator(".reject svg")).to_contain_text("this image")

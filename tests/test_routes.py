@@ -36,7 +36,7 @@ INFER = "/v2/models/oodgate/infer"
         {"content": b"\xef\xbb\xbf" + json.dumps({"image": BASE64}).encode()},
     ],
 )
-def test_every_form_of_body_gives_the_same_verdict(app, request_):
+def test_every_form_of_body_gives_the_same_prediction(app, request_):
     expected = app.post("/predict", content=PHOTO).json()["ood_score"]
     assert app.post("/predict", **request_).json()["ood_score"] == same_score(expected)
 

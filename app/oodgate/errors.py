@@ -8,7 +8,7 @@ from msgspec import Struct
 
 
 class Code(StrEnum):
-    """Why one image or request got no verdict, with the HTTP status that goes with it."""
+    """Why one image or request got no prediction, with the HTTP status that goes with it."""
 
     status: int
 
@@ -58,7 +58,7 @@ class ModelError(OodgateError):
 
 
 class RefusalError(OodgateError):
-    """One image or request gets no verdict. Nothing else is affected."""
+    """One image or request gets no prediction. Nothing else is affected."""
 
     def __init__(self, code: Code, message: str, headers: Mapping[str, str] | None = None) -> None:
         super().__init__(message)

@@ -40,13 +40,14 @@ def encode(image: ImageLike) -> bytes:
 
 
 def _losslessly(image: "Image") -> bytes:
-    """With its orientation and colour profile, so that it gets the verdict of the file it came from."""
+    """With its orientation and colour profile, so that it gets the prediction of the file it came from."""
     if image.mode in ("HSV", "YCbCr", "RGBX"):
         image = image.convert("RGB")
     file = io.BytesIO()
     image.load()  # a TIFF turns itself upright on loading
     kind = "TIFF" if image.mode in ("CMYK", "LAB", "F", "I", "PA") else "PNG"
-    exif = type(tags := image.getexif())()
+    tags = image.getexif()
+    exif = type(tags)()  # an empty one, without importing Pillow
     exif[_ORIENTATION] = tags.get(_ORIENTATION, 1)
     # Compressing would take longer than sending, until an image nears the server's limit on bytes.
     level = 0 if image.width * image.height < 4_000_000 else 1
@@ -96,6 +97,7 @@ def _error(kind: type[Error], response: httpx.Response) -> Error:
 
 def _retry_after(response: httpx.Response) -> float:
     value = response.headers.get("retry-after", "")
-    if date := email.utils.parsedate_tz(value):
+    date = email.utils.parsedate_tz(value)
+    if date:
         return email.utils.mktime_tz(date) - time.time()
     return float(value) if value.replace(".", "", 1).isdecimal() else 0

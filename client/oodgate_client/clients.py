@@ -43,7 +43,7 @@ class Client(_Base[httpx.Client]):
     _http_type = httpx.Client
 
     def predict(self, image: ImageLike, **options: Unpack[Options]) -> Prediction:
-        """The verdict for a path, a file's bytes or a Pillow image."""
+        """The prediction for a path, a file's bytes or a Pillow image."""
         return self._send(self._call("predict", Prediction, encode(image), options))
 
     def explain(self, image: ImageLike, **options: Unpack[Options]) -> Explanation:
@@ -58,7 +58,7 @@ class Client(_Base[httpx.Client]):
         **options: Unpack[Options],
     ) -> list[Any]:
         """Predictions in order. With `return_exceptions`, an image's error takes its place instead of being raised."""
-        many = Many(images, concurrency, return_exceptions)
+        many = Many(images, concurrency, return_exceptions=return_exceptions)
 
         def work() -> None:
             for index, image in many:
@@ -112,7 +112,7 @@ class AsyncClient(_Base[httpx.AsyncClient]):
         return_exceptions: bool = False,
         **options: Unpack[Options],
     ) -> list[Any]:
-        many = Many(images, concurrency, return_exceptions)
+        many = Many(images, concurrency, return_exceptions=return_exceptions)
 
         async def work() -> None:
             for index, image in many:

@@ -27,4 +27,4 @@ class UnavailableError(OodgateError):
 
 
 class DeadlineError(OodgateError):
-    """No verdict came in time."""
+    """No prediction came in time."""

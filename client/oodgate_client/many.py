@@ -12,7 +12,7 @@ from oodgate_client.replies import Prediction
 
 
 class Many:
-    def __init__(self, images: Iterable[ImageLike], concurrency: int, return_exceptions: bool) -> None:
+    def __init__(self, images: Iterable[ImageLike], concurrency: int, *, return_exceptions: bool) -> None:
         if isinstance(images, str | bytes | os.PathLike):
             raise TypeError("predict_many takes several images. Use predict for one.")
         if concurrency < 1:

@@ -1,6 +1,5 @@
 """Out-of-distribution detectors: tensors in, scores out. Higher always means more out-of-distribution.
 
-Notation: z is the penultimate feature, W and b the classifier's last layer, l = Wz + b, p = softmax(l).
 Nothing is imported here, so that `calibration` can be used without torch.
 """
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from torch import Tensor
 
@@ -25,7 +25,7 @@ class Detector(ABC):
         return None
 
     @classmethod
-    def fit(cls, data: FitSet) -> "Detector":
+    def fit(cls, data: FitSet) -> Self:
         return cls()
 
     @abstractmethod

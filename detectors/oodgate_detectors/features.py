@@ -23,7 +23,7 @@ class Head:
 
 @dataclass(frozen=True)
 class Features:
-    pooled: Tensor  # z, one row an image
+    pooled: Tensor  # the input of the last linear layer, one row an image
     stage: Tensor  # an earlier stage's channel means, then its spatial deviations; no columns if the model has none
     head: Head
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import Any, Protocol, Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -15,14 +15,17 @@ from oodgate_detectors.moments import Moments
 from oodgate_detectors.options import Options
 from oodgate_detectors.store import CHUNK_ROWS, FeatureStore
 
-if TYPE_CHECKING:
-    from oodgate_detectors.detector import Detector
-
-D = TypeVar("D", bound="Detector")
-
 MIN_IMAGES = 20
 UNLABELLED = -1
 _MAX_TUNING_IMAGES, _MAX_TRIAL_IMAGES = 2_000, 20_000
+
+
+class Fittable(Protocol):
+    @classmethod
+    def fit(cls, data: "FitSet") -> Self: ...
+
+
+F = TypeVar("F", bound=Fittable)
 
 
 @dataclass(frozen=True)
@@ -46,14 +49,14 @@ class FitSet:
     def head(self) -> Head:
         return self.store.head.double()
 
-    def fitted(self, method: type[D]) -> D:
+    def fitted(self, method: type[F]) -> F:
         """The method fitted on this set, once however many detectors build on it."""
         if method not in self._fitted:
             self._fitted[method] = method.fit(self)
-        return cast("D", self._fitted[method])
+        return self._fitted[method]
 
     @cached_property
-    def _fitted(self) -> dict[type, "Detector"]:
+    def _fitted(self) -> dict[type, Any]:
         return {}
 
     def widened(self, features: Features) -> Features:

@@ -19,4 +19,4 @@ class Options(Struct, frozen=True, forbid_unknown_fields=True):
     dice_percentile: Percentile = 70.0
     scale_percentile: Percentile = 85.0
     bats_lambda: Positive = 1.05
-    dml_lambda: Positive = 10.0
+    dml_lambda: Positive = 500.0

@@ -1,1 +1,1 @@
-"""The front processes: HTTP in, checked images to the engine, verdicts out. Imports no torch."""
+"""The front processes: HTTP in, checked images to the engine, predictions out. Imports no torch."""

@@ -25,10 +25,10 @@ class Capture:
         self._counted = False
         threading.Thread(target=self._write_forever, daemon=True).start()
 
-    def offer(self, image: bytes, verdict: Prediction) -> None:
+    def offer(self, image: bytes, prediction: Prediction) -> None:
         if random.random() < self._rate:
             try:
-                self._waiting.put_nowait((image, verdict))
+                self._waiting.put_nowait((image, prediction))
             except queue.Full:
                 _DROPPED.inc()
 
@@ -40,9 +40,9 @@ class Capture:
             except OSError:
                 _DROPPED.inc()
 
-    def _write(self, image: bytes, verdict: Prediction) -> None:
+    def _write(self, image: bytes, prediction: Prediction) -> None:
         stem = f"rejected-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{hashlib.sha256(image).hexdigest()[:16]}"
-        files = {f"{stem}.json": verdict.model_dump_json().encode(), f"{stem}.{format_of(image).lower()}": image}
+        files = {f"{stem}.json": prediction.model_dump_json().encode(), f"{stem}.{format_of(image).lower()}": image}
         size = sum(map(len, files.values()))
         room = self._byte_limit - size - 20  # the ledger's own digits
         if room < 0:
@@ -71,7 +71,7 @@ class Capture:
         used, evicting = sum(sizes.values()), None
         target = room if used <= room else 0.9 * room
         for path, size in sizes.items():
-            if used <= target and path.stem != evicting:  # an image and its verdict go together
+            if used <= target and path.stem != evicting:  # an image and its prediction go together
                 break
             path.unlink(missing_ok=True)
             used, evicting = used - size, path.stem

@@ -84,12 +84,12 @@ def add_routes(app: FastAPI, front: Front) -> None:
             inference, unpacked = _parse(body, request.headers.get(JSON_LENGTH), max_images)
             return unpacked
 
-        verdicts = []
+        predictions = []
         for index, reply in enumerate(await front.answer(request, unpack)):
             if isinstance(reply, ErrorReply):  # a tensor has no place for one element's error
                 raise RefusalError(reply.error.code, f"Image {index}: {reply.error.message}")
-            verdicts.append(reply)
-        return _respond(inference, verdicts)
+            predictions.append(reply)
+        return _respond(inference, predictions)
 
     for prefix in "/models/{name}", "/models/{name}/versions/{version}":
         server.include_router(model, prefix=prefix)
@@ -108,7 +108,8 @@ def _parse(body: bytes, json_length: str | None, max_images: int) -> tuple[_Infe
     inference, options = from_json(body[:split], _Inference, max_images)
     if [(tensor.name, tensor.datatype) for tensor in inference.inputs] != [(INPUT, "BYTES")]:
         raise _bad(f"Send one input, named '{INPUT}', of datatype BYTES.")
-    if unknown := [output.name for output in inference.outputs if output.name not in OUTPUTS]:
+    unknown = [output.name for output in inference.outputs if output.name not in OUTPUTS]
+    if unknown:
         raise _bad(f"There is no output {unknown[0][:80]!r}. Choose from: {', '.join(OUTPUTS)}.")
 
     (tensor,) = inference.inputs
@@ -137,10 +138,10 @@ def _split_elements(body: bytes, position: int, most: int) -> list[Upload]:
     return elements
 
 
-def _respond(inference: _Inference, verdicts: list[Prediction]) -> Response:
+def _respond(inference: _Inference, predictions: list[Prediction]) -> Response:
     outputs, blobs = [], []
     for wanted in inference.outputs or map(_Output, OUTPUTS):
-        values, datatype = [getattr(verdict, wanted.name) for verdict in verdicts], OUTPUTS[wanted.name]
+        values, datatype = [getattr(prediction, wanted.name) for prediction in predictions], OUTPUTS[wanted.name]
         output: dict[str, Any] = {"name": wanted.name, "datatype": datatype, "shape": [len(values)]}
         binary = wanted.parameters.binary_data
         if inference.parameters.binary_data_output if binary is None else binary:

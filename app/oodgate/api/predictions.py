@@ -21,7 +21,7 @@ def add_routes(app: FastAPI, front: Front) -> None:
 
     @app.post("/predict/batch", response_model=BatchReply, responses=openapi.ERRORS, openapi_extra=openapi.MANY_IMAGES)
     async def predict_batch(request: Request) -> Response:
-        """A verdict or an error for each image, in order."""
+        """A prediction or an error for each image, in order."""
         replies = await front.answer(request, many_images)
         for reply in replies:
             if isinstance(reply, ErrorReply):
@@ -31,7 +31,7 @@ def add_routes(app: FastAPI, front: Front) -> None:
 
     @app.post("/explain", response_model=Explanation, responses=openapi.ERRORS, openapi_extra=openapi.ONE_IMAGE)
     async def explain(request: Request) -> Response:
-        """The verdict, the parts of its score, and where in the image the strangeness lies."""
+        """The prediction, the parts of its score, and where in the image the strangeness lies."""
         (reply,) = await front.answer(request, one_image, explain=True)
         return _json(_or_raise(reply))
 

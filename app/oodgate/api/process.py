@@ -87,7 +87,8 @@ async def main(listener: socket.socket, inbox: Path) -> None:
 
 async def _next_line(supervisor: asyncio.StreamReader, folder: Path) -> bytes:
     with contextlib.suppress(ConnectionError):
-        if line := await supervisor.readline():
+        line = await supervisor.readline()
+        if line:
             return line
     shutil.rmtree(folder, ignore_errors=True)  # the supervisor was killed, and could not
     os._exit(1)

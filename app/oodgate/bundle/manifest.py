@@ -95,7 +95,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
     def decode(cls, text: bytes) -> "Manifest":
         try:
             fields = msgspec.json.decode(text, type=dict[str, Any])
-            if isinstance(version := fields.get("format_version"), int) and version > FORMAT:
+            version = fields.get("format_version")
+            if isinstance(version, int) and version > FORMAT:
                 raise BundleError(f"it has format {version}, newer than this release's {FORMAT}. Upgrade oodgate")
             manifest = msgspec.convert(fields, cls)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -105,7 +106,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
                 f"{MANIFEST} does not match its content hash: its model, weights hash or settings were edited. "
                 "Use `oodgate calibrate` to change the detector or the rate"
             )
-        if strangers := manifest.files.keys() - FILES:
+        strangers = manifest.files.keys() - FILES
+        if strangers:
             raise BundleError(f"{MANIFEST} lists files that no bundle has: {sorted(strangers)}")
         return manifest
 

@@ -16,7 +16,7 @@ def probe_auroc(bundle: Bundle, detector: str) -> Estimate:
 
 def summarise(bundle: Bundle) -> dict[str, Any]:
     manifest = bundle.manifest
-    gamma = np.float64(manifest.promise.threshold)
+    threshold = np.float64(manifest.promise.threshold)
     return {
         "bundle": manifest.id,
         "format_version": manifest.format_version,
@@ -33,7 +33,7 @@ def summarise(bundle: Bundle) -> dict[str, Any]:
         "pca_fusion_is": manifest.detectors.get("pca-fusion", {}).get("chosen", {}).get("method"),
         **msgspec.to_builtins(manifest.promise),
         "probes": {
-            kind: {"caught": int((scores >= gamma).sum()), "of": len(scores)}
+            kind: {"caught": int((scores >= threshold).sum()), "of": len(scores)}
             for kind, scores in bundle.probe_scores(manifest.detector).items()
         },
         "heat_map": {

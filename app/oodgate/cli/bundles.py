@@ -86,7 +86,7 @@ def calibrate(bundle: Path, **given: Any) -> None:
 @click.command()
 @options.bundle
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def inspect(bundle: Path, as_json: bool) -> None:
+def inspect(*, bundle: Path, as_json: bool) -> None:
     """Show what a bundle holds and promises."""
     if as_json:
         click.echo(json.dumps(summarise(Bundle.open(bundle)), indent=2))

@@ -13,7 +13,8 @@ from oodgate.settings import DEFAULT_BUNDLE, DEVICE_PATTERN
 
 class _Share(click.FloatRange):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if math.isnan(number := super().convert(value, param, ctx)):
+        number = super().convert(value, param, ctx)
+        if math.isnan(number):
             self.fail("nan is not between 0 and 1.", param, ctx)
         return number
 
@@ -28,7 +29,8 @@ def pairs(_context: click.Context, parameter: click.Parameter, values: tuple[str
     split = [value.partition("=") for value in values]
     if not all(name and value for name, _, value in split):
         raise click.BadParameter(f"Write each as {parameter.metavar}.")
-    if len(named := {name: value for name, _, value in split}) < len(values):
+    named = {name: value for name, _, value in split}
+    if len(named) < len(values):
         raise click.BadParameter("A name is given twice.")
     return named
 

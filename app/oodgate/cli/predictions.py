@@ -19,11 +19,11 @@ from oodgate.predictions.replies import DEFAULT_TOP
 @click.option("--top", type=click.IntRange(1), default=DEFAULT_TOP, help="How many classes to list.")
 @click.option("--false-alarm-rate", type=SHARE, help="Decide at this rate instead of the bundle's.")
 @options.device
-def score(bundle: Path, as_csv: bool, **given: Any) -> None:
-    """Print a verdict for each image in PATHS, which are files or folders."""
-    from oodgate.offline.score import print_csv, print_json_lines, verdicts
+def score(*, bundle: Path, as_csv: bool, **given: Any) -> None:
+    """Print a prediction for each image in PATHS, which are files or folders."""
+    from oodgate.offline.score import predictions, print_csv, print_json_lines
 
-    (print_csv if as_csv else print_json_lines)(verdicts(Bundle.open(bundle), **given))
+    (print_csv if as_csv else print_json_lines)(predictions(Bundle.open(bundle), **given))
 
 
 @click.command()
@@ -38,6 +38,7 @@ def score(bundle: Path, as_csv: bool, **given: Any) -> None:
 @click.option("--report", type=NEW_FILE, help="Write a self-contained HTML report here.")
 @options.device
 def evaluate(
+    *,
     bundle: Path,
     id_folder: Path,
     ood: dict[str, str],
@@ -56,7 +57,9 @@ def evaluate(
     from oodgate.offline.evaluate import evaluate
     from oodgate.offline.report import as_html, as_table
 
-    evaluation = evaluate(Bundle.open(bundle), id_folder, folders, corruptions, odin, device)
+    evaluation = evaluate(
+        Bundle.open(bundle), id_folder, folders, with_corruptions=corruptions, with_odin=odin, device=device
+    )
     click.echo(as_table(evaluation))
     if json_file:
         json_file.write_text(json.dumps(evaluation.figures, indent=2) + "\n")

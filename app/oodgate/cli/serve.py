@@ -34,7 +34,7 @@ def _option(name: str, field: FieldInfo) -> click.Option:
 
 @click.command(params=[_option(name, field) for name, field in Settings.model_fields.items()])
 def serve(**given: Any) -> None:
-    """Serve verdicts over HTTP."""
+    """Serve predictions over HTTP."""
     from oodgate.service.supervisor import serve
 
     # click takes an empty variable for an unset one. From an empty Secret, that would serve everyone, or another model.

@@ -31,7 +31,8 @@ def to_srgb(image: Image.Image) -> Image.Image:
     mode = image.mode if image.mode == "CMYK" else "L" if image.mode in ("1", "L", "LA") else "RGB"
     if image.mode != mode:
         image = image.convert(mode)
-    if transform := srgb_transform(profile, mode):
+    transform = srgb_transform(profile, mode)
+    if transform:
         image = transform.apply(image)
     elif mode == "CMYK":
         image = image.convert("RGB")

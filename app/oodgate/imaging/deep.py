@@ -79,8 +79,8 @@ def _declared_bits(bits_per_sample: int, max_sample_value: int | tuple[int, ...]
 
 
 def _image(mode: str, colours: Samples, alpha: Samples, white: float) -> Image.Image:
-    levels = to_eight_bits(colours, white)
+    levels = to_eight_bits(colours, white, plain_grey=mode == "L")
     if alpha.size:
         opaque = white if alpha.max() <= white else np.iinfo(np.uint16).max
-        levels = np.concatenate([levels, to_eight_bits(alpha, opaque)], axis=2)
+        levels = np.concatenate([levels, to_eight_bits(alpha, opaque, plain_grey=False)], axis=2)
     return Image.frombytes(mode, levels.shape[1::-1], levels.data)

@@ -42,10 +42,10 @@ def is_widened(colours: Samples) -> bool:
     return low_bits_unused or not (colours % 257).any()
 
 
-def to_eight_bits(samples: Samples, white: float) -> NDArray[np.uint8]:
-    """Whole-number colour is cut to its top bits, and the rest is rounded, as Pillow has it."""
-    cut = samples.dtype.kind != "f" and samples.shape[2] > 1
-    scale, offset = (256 / (white + 1), 0) if cut else (255 / white, 0.5)
+def to_eight_bits(samples: Samples, white: float, *, plain_grey: bool) -> NDArray[np.uint8]:
+    """Plain grey and floats are rounded, and the rest is cut to its top bits. Thresholds have been set on just that."""
+    rounded = plain_grey or samples.dtype.kind == "f"
+    scale, offset = (255 / white, 0.5) if rounded else (256 / (white + 1), 0)
     levels = np.empty(samples.shape, np.uint8)
     rows = max(1, _BLOCK_SAMPLES // samples[0].size)  # a block at a time, since floats take far more memory
     for top in range(0, len(samples), rows):

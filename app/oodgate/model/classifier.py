@@ -80,7 +80,8 @@ def _hub_offline() -> Iterator[None]:
 
 def _with_hash(name: str, record: ModelRecord) -> Any:
     network = _create(name)
-    if (found := _weights_hash(network)) != record.weights_sha256:
+    found = _weights_hash(network)
+    if found != record.weights_sha256:
         raise ModelError(
             f"The weights of {record.name} have the hash {found}, but the bundle was fitted on "
             f"{record.weights_sha256}. Its threshold does not hold for other weights; fit again."

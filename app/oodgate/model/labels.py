@@ -9,7 +9,7 @@ from timm.data import ImageNetInfo, infer_imagenet_subset
 from oodgate.errors import ModelError
 
 
-def labels_of(network: Any, published: bool) -> tuple[list[str], list[str]]:
+def labels_of(network: Any, *, published: bool) -> tuple[list[str], list[str]]:
     """Names to show, and the ids behind them where those differ."""
     config, indices = network.pretrained_cfg, range(network.num_classes)
     names = config.get("label_names")
@@ -19,11 +19,9 @@ def labels_of(network: Any, published: bool) -> tuple[list[str], list[str]]:
         ids, descriptions = list(map(str, names)), config.get("label_descriptions") or {}
         return [descriptions.get(name, name) for name in ids], ids if descriptions else []
     # timm takes any 1,000-class model for ImageNet's. That is safe only for the weights that it publishes itself.
-    if (
-        published
-        and config.get("hf_hub_id", "timm/").startswith("timm/")
-        and (subset := infer_imagenet_subset(network))
-    ):
+    from_timm = published and config.get("hf_hub_id", "timm/").startswith("timm/")
+    subset = infer_imagenet_subset(network) if from_timm else None
+    if subset:
         imagenet = ImageNetInfo(subset)
         return imagenet.label_descriptions(), imagenet.label_names()
     return list(map(str, indices)), []

@@ -4,9 +4,9 @@ from prometheus_client import Counter, Gauge, Histogram
 
 from oodgate.errors import Code
 
-PREDICTIONS = Counter("oodgate_predictions", "Verdicts, at the bundle's own threshold.", ["decision"])
+PREDICTIONS = Counter("oodgate_predictions", "Predictions, at the bundle's own threshold.", ["decision"])
 REJECTIONS_BY_CLASS = Counter("oodgate_rejections_by_class", "Rejections by predicted class.", ["class_index", "label"])
-ERRORS = Counter("oodgate_errors", "Requests, and images within batches, that got no verdict.", ["code"])
+ERRORS = Counter("oodgate_errors", "Requests, and images within batches, that got no prediction.", ["code"])
 SHED = Counter("oodgate_shed", "Requests turned away for overload.", ["reason"])
 CAPTURES = Counter("oodgate_captures", "Rejected images chosen for the capture folder.", ["result"])
 LOG_LINES_DROPPED = Counter("oodgate_log_lines_dropped", "Request log lines that standard error had no room for.")

@@ -28,7 +28,8 @@ class CalibrationSet:
     def apart_from(cls, fit_images: Fingerprints, candidates: Extracted, false_alarm_rate: float) -> "CalibrationSet":
         """The candidates that repeat no fit image. Raises if they are too few for the rate."""
         chosen = cls(candidates, *fit_images.novel(candidates.sketches))
-        if repeats := len(candidates) - len(chosen.distinct_rows):
+        repeats = len(candidates) - len(chosen.distinct_rows)
+        if repeats:
             say(
                 f"Left out {repeats} calibration images that duplicate, or nearly duplicate, a fit image or each other."
             )

@@ -60,10 +60,10 @@ class Evaluation:
         manifest = self.bundle.manifest
         labelled, right = self.labels != UNLABELLED, self.labels == self.inliers.predicted
         at_threshold = {}
-        for name, gamma in self.thresholds.items():
-            rejected = self.inliers.scores[name] >= gamma
+        for name, threshold in self.thresholds.items():
+            rejected = self.inliers.scores[name] >= threshold
             at_threshold[name] = {
-                "threshold": gamma,
+                "threshold": threshold,
                 **_rate("false_alarms", rejected),
                 **_rate("accuracy_on_accepted", right[labelled & ~rejected]),
             }
@@ -97,7 +97,13 @@ class Evaluation:
 
 
 def evaluate(
-    bundle: Bundle, id_folder: Path, ood_folders: dict[str, Path], with_corruptions: bool, with_odin: bool, device: str
+    bundle: Bundle,
+    id_folder: Path,
+    ood_folders: dict[str, Path],
+    *,
+    with_corruptions: bool,
+    with_odin: bool,
+    device: str,
 ) -> Evaluation:
     manifest, detectors = bundle.manifest, load_detectors(bundle)
     id_files, ood_files = folder_of_images(id_folder), {name: folder_of_images(f) for name, f in ood_folders.items()}

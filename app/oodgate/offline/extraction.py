@@ -50,7 +50,8 @@ def extract(runner: ProgressRunner, paths: list[Path], title: str) -> Extracted:
 
 def extract_pixels(runner: ProgressRunner, images: Iterable[Pixels], count: int, title: str) -> Extracted:
     rows = runner.images(images, count, _read_rows(runner), title)
-    if len(extracted := _collect(runner, ((Path(), row) for row in rows), count)) < count:
+    extracted = _collect(runner, ((Path(), row) for row in rows), count)
+    if len(extracted) < count:
         raise OodgateError(f"The model gave no finite output for some of the made-up images for '{title}'.")
     return extracted
 

@@ -18,7 +18,8 @@ def image_files(path: Path) -> list[Path]:
 
 
 def folder_of_images(folder: Path) -> list[Path]:
-    if not (files := image_files(folder)):
+    files = image_files(folder)
+    if not files:
         raise OodgateError(f"There are no images in {folder}.")
     return files
 
@@ -38,7 +39,8 @@ def _fold(name: str) -> str:
 
 
 def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
-    if (real := folder.resolve()) in seen:  # links can loop
+    real = folder.resolve()
+    if real in seen:  # links can loop
         return
     seen.add(real)
     try:

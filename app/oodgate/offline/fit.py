@@ -144,7 +144,8 @@ def fit_detectors(data: FitSet, names: list[str], tensors: dict[str, Tensor]) ->
     """The states of those that suit the model. The first must."""
     states = {}
     for name in tqdm(names, "Detectors", unit="detector", mininterval=2):
-        if not (reason := METHODS[name].unsuitable(data)):
+        reason = METHODS[name].unsuitable(data)
+        if reason is None:
             states[name] = to_state(data.fitted(METHODS[name]), tensors)
         elif name == names[0]:
             raise DetectorError(f"{name} does not suit this model: {reason}.")

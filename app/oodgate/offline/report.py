@@ -32,7 +32,7 @@ def as_table(evaluation: Evaluation) -> str:
     return "\n".join(
         [
             f"{'Mean of all sets, %':20}{heading}",
-            *(line(row["name"] + " *" * (row["name"] == active), row) for row in evaluation.ranking()),
+            *(line(f"{active} *" if row["name"] == active else row["name"], row) for row in evaluation.ranking()),
             f"\n* {active} serves. By set:",
             *(line(name, row) for name, row in figures["detectors"][active].items()),
         ]
@@ -41,11 +41,11 @@ def as_table(evaluation: Evaluation) -> str:
 
 def as_html(evaluation: Evaluation) -> str:
     manifest, inliers, ranking = evaluation.bundle.manifest, evaluation.inliers, evaluation.ranking()
-    active, gamma = manifest.detector, manifest.promise.threshold
+    active, threshold = manifest.detector, manifest.promise.threshold
     curves = list(dict.fromkeys([active, *(row["name"] for row in ranking)]))[: 1 + _RIVALS]
     sets = {
         name: {
-            "histogram": _histogram(inliers.scores[active], outliers.scores[active], gamma),
+            "histogram": _histogram(inliers.scores[active], outliers.scores[active], threshold),
             "roc": {detector: _roc(inliers.scores[detector], outliers.scores[detector]) for detector in curves},
             "misses": _worst(evaluation, outliers, rejected=False),
         }
@@ -62,14 +62,19 @@ def as_html(evaluation: Evaluation) -> str:
     )
 
 
-def _histogram(inliers: Scores, outliers: Scores, gamma: float) -> dict[str, Any]:
+def _histogram(inliers: Scores, outliers: Scores, threshold: float) -> dict[str, Any]:
     """Outlines in a unit square. The few most extreme scores join the end bins, so as not to squash the rest."""
     low, high = np.percentile(np.concatenate([inliers, outliers]), [0.5, 99.5])
-    edges = np.histogram_bin_edges([low, high, gamma], _BINS)
+    edges = np.histogram_bin_edges([low, high, threshold], _BINS)
     shares = [np.histogram(s.clip(edges[0], edges[-1]), edges)[0] / len(s) for s in (inliers, outliers)]
     steps = np.linspace(0, 1, _BINS + 1).repeat(2)
     outlines = [_points(steps, np.r_[0, share.repeat(2), 0] / np.max(shares)) for share in shares]
-    return {"outlines": outlines, "low": edges[0], "high": edges[-1], "gamma": (gamma - edges[0]) / np.ptp(edges)}
+    return {
+        "outlines": outlines,
+        "low": edges[0],
+        "high": edges[-1],
+        "threshold": (threshold - edges[0]) / np.ptp(edges),
+    }
 
 
 def _roc(inliers: Scores, outliers: Scores) -> str:
@@ -82,13 +87,13 @@ def _points(x: Any, y: Any) -> str:
     return " ".join(f"{across:.3f},{1 - up:.3f}" for across, up in zip(x, y, strict=True))
 
 
-def _worst(evaluation: Evaluation, images: ScoredSet, rejected: bool) -> list[Thumbnail]:
-    """Of the images with this verdict, those furthest from the threshold."""
+def _worst(evaluation: Evaluation, images: ScoredSet, *, rejected: bool) -> list[Thumbnail]:
+    """Of the images with this prediction, those furthest from the threshold."""
     manifest = evaluation.bundle.manifest
-    scores, gamma = images.scores[manifest.detector], manifest.promise.threshold
-    (rows,) = np.nonzero((scores >= gamma) == rejected)
+    scores, threshold = images.scores[manifest.detector], manifest.promise.threshold
+    (rows,) = np.nonzero((scores >= threshold) == rejected)
     thumbnails = []
-    for row in rows[np.argsort(-abs(scores[rows] - gamma))][:_THUMBNAILS]:
+    for row in rows[np.argsort(-abs(scores[rows] - threshold))][:_THUMBNAILS]:
         picture, file = Image.fromarray(images.picture(row)), io.BytesIO()
         picture.thumbnail((160, 160))
         picture.save(file, "JPEG", quality=80)

@@ -1,4 +1,4 @@
-"""Verdicts for files, as JSON lines or as a spreadsheet."""
+"""Predictions for files, as JSON lines or as a spreadsheet."""
 
 import csv
 import json
@@ -26,12 +26,13 @@ _COLUMNS = ["number", "path", *(name for name in Prediction.model_fields if name
 _NOT_READ_AS_TEXT = re.compile(r"\s*[=+\-@]|[\t\r\n]|[\d\s.,:/%eE+-]*\d[\d\s.,:/%eE+-]*$")
 
 
-def verdicts(
-    bundle: Bundle, paths: Iterable[Path], device: str, top: int, false_alarm_rate: float | None
+def predictions(
+    bundle: Bundle, paths: Iterable[Path], *, device: str, top: int, false_alarm_rate: float | None
 ) -> Iterator[dict[str, Any]]:
     judge = Judge(bundle)
     threshold = judge.threshold_for(false_alarm_rate)
-    if not (files := [file for path in paths for file in image_files(path)]):
+    files = [file for path in paths for file in image_files(path)]
+    if not files:
         raise OodgateError("There are no images at the paths given.")
     gate = open_gate(bundle, Needs(device=resolve_device(device, bundle.manifest.precision), images=len(files)))
 
@@ -58,7 +59,8 @@ def print_csv(rows: Iterable[dict[str, Any]]) -> None:
         sheet = csv.DictWriter(out, _COLUMNS, extrasaction="ignore")
         sheet.writeheader()
         for number, row in enumerate(rows, 1):
-            if problem := row.get("error"):
+            problem = row.get("error")
+            if problem:
                 row |= {"error": problem["code"], "message": problem["message"]}
             sheet.writerow({"number": number} | {column: _as_text(value) for column, value in row.items()})
 

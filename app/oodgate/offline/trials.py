@@ -36,12 +36,12 @@ def refuse_if_useless(bundle: Bundle) -> None:
     results = {name: probe_auroc(bundle, name) for name in bundle.manifest.detectors}
     if results[active].low > 50:
         return
-    ranked = sorted(results.items(), key=lambda item: -item[1].value)
-    better = [f"{name} ({auroc.value:.0f})" for name, auroc in ranked if auroc.low > 50][:5]
+    # In the bundle's own order. Ranking them would let the calibration images choose the detector that they calibrate.
+    others = [name for name, auroc in results.items() if auroc.low > 50]
+    advice = f"Better detectors: {', '.join(others)}." if others else "No other is either: is the model trained?"
     raise OodgateError(
         f"{active} is no better than chance at telling noise, blanks, text and shuffled patches from your images "
-        f"(AUROC {results[active].value:.0f}), so no bundle was written. "
-        + (f"Better detectors: {', '.join(better)}." if better else "No other is either: is the model trained?")
+        f"(AUROC {results[active].value:.0f}), so no bundle was written. {advice}"
     )
 
 

@@ -1,4 +1,4 @@
-"""From a score to a verdict."""
+"""From a score to a prediction."""
 
 import functools
 

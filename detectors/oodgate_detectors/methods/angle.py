@@ -1,4 +1,8 @@
-"""The angle theta between z - o and the principal subspace. It is EPA without its entropy."""
+"""The angle between z - o and the fit set's principal subspace. It is EPA without its entropy.
+
+z is the feature vector before the last linear layer, and W and b are that layer's weights and bias.
+o = -pinv(W) b is the point at which every logit is zero.
+"""
 
 from dataclasses import dataclass
 from typing import Self

@@ -98,7 +98,8 @@ def _reweigh(weights: Tensor, members: tuple[Detector, ...], inliers: Tensor, ou
             for index, member in enumerate(members)
             for factor in ([1 / 3] if isinstance(member, _SOFTMAX_MEMBERS) else [1 / 3, 3])
         ]
-        if evidence(best := max(candidates, key=evidence)) < _ENOUGH_EVIDENCE:
+        best = max(candidates, key=evidence)
+        if evidence(best) < _ENOUGH_EVIDENCE:
             break
         weights = best
     return weights

@@ -1,6 +1,10 @@
-"""BATS (Zhu et al., 2022): the energy after clamping each channel to its mean +- lambda standard deviations.
+"""BATS: -logsumexp(W clamp(z) + b), each channel being clamped to its mean +- lambda standard deviations.
 
-The paper reads both from the last BatchNorm. Here they come from the fit set, since many models have none.
+z is the feature vector before the last linear layer, and W and b are that layer's weights and bias.
+The paper reads the means and deviations from the last BatchNorm. Here they come from the fit set, since many models
+have none.
+
+Zhu et al., "Boosting Out-of-distribution Detection with Typical Features", 2022.
 """
 
 from dataclasses import dataclass

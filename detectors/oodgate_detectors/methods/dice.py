@@ -1,4 +1,10 @@
-"""DICE (Sun and Li, 2022): the energy from only the weights whose W_cj * mean(z_j) is above a percentile."""
+"""DICE: -logsumexp(W' z + b), where W' keeps only the weights that contribute most.
+
+z is the feature vector before the last linear layer, and W and b are that layer's weights and bias.
+The contribution of W[c, j] is W[c, j] * mean(z[j]) over the fit set, and those under a percentile become zero.
+
+Sun and Li, 2022: https://arxiv.org/abs/2111.09805
+"""
 
 from dataclasses import dataclass
 from typing import Self

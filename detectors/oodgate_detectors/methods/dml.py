@@ -1,4 +1,11 @@
-"""Decoupled MaxLogit (Zhang and Xiang, 2023): -(lambda * max_c cos(z, w_c) + |z|)."""
+"""Decoupled MaxLogit: -(lambda * max over classes c of cos(z, W[c]) + |z|).
+
+z is the feature vector before the last linear layer, and W[c] is that layer's row for class c. The cosine carries most
+of the signal, and on some models the norm points the wrong way. The default lambda is the one in the authors' own
+library (https://github.com/HAIV-Lab/openhaiv), where the score is written cos + 0.002 |z|.
+
+Zhang and Xiang, 2023: https://cvpr.thecvf.com/virtual/2023/poster/21982
+"""
 
 from dataclasses import dataclass
 from typing import Self

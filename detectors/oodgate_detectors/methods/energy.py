@@ -1,4 +1,7 @@
-"""Energy (Liu et al., 2020): -logsumexp(l)."""
+"""Energy: -logsumexp(l), where l is the vector of logits.
+
+Liu et al., "Energy-based Out-of-distribution Detection", 2020.
+"""
 
 from torch import Tensor
 

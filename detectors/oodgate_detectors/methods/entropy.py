@@ -1,4 +1,4 @@
-"""The entropy H of p, in nats. It is also EPA without its angle."""
+"""Entropy: -sum(p log p) in nats, where p is the softmax of the logits. It is also EPA without its angle."""
 
 from torch import Tensor
 

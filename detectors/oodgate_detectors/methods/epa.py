@@ -1,6 +1,10 @@
-"""EPA (Zhang et al., "EPA: Neural Collapse Inspired Robust Out-of-Distribution Detector"): beta * theta + H.
+"""EPA: beta * theta + H.
 
-beta = max H / min theta over the fit set.
+theta is the angle between z - o and the fit set's principal subspace. z is the feature vector before the last linear
+layer, and o is the point at which every logit is zero. H is the entropy of the softmax. beta = max H / min theta over
+the fit set, which puts the two on one scale.
+
+Zhang et al., "EPA: Neural Collapse Inspired Robust Out-of-Distribution Detector".
 """
 
 from dataclasses import dataclass

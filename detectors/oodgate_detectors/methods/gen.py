@@ -1,4 +1,7 @@
-"""Generalised entropy (Liu, Lochman and Zach, 2023): the sum of (p(1 - p))^0.1 over the 100 largest p."""
+"""Generalised entropy: the sum of (p (1 - p))^0.1 over the 100 largest p, where p is the softmax of the logits.
+
+Liu, Lochman and Zach, "GEN: Pushing the Limits of Softmax-Based Out-of-Distribution Detection", 2023.
+"""
 
 import torch
 from torch import Tensor

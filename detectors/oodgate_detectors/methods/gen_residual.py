@@ -1,4 +1,7 @@
-"""GEN times Residual (Liu, Lochman and Zach, 2023)."""
+"""The `gen` score times the `residual` score.
+
+Liu, Lochman and Zach, "GEN: Pushing the Limits of Softmax-Based Out-of-Distribution Detection", 2023.
+"""
 
 from dataclasses import dataclass
 from typing import Self

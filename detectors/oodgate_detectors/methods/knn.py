@@ -1,4 +1,9 @@
-"""Deep nearest neighbours (Sun et al., 2022): the distance from z/|z| to its k-th nearest in a bank of fit features."""
+"""Deep nearest neighbours: the distance from z / |z| to its k-th nearest among the fit images' own.
+
+z is the feature vector before the last linear layer.
+
+Sun et al., 2022: https://proceedings.mlr.press/v162/sun22d.html
+"""
 
 from dataclasses import dataclass
 from typing import Self

@@ -1,4 +1,10 @@
-"""Mahalanobis (Lee et al., 2018): the squared distance to the nearest class mean, under one pooled covariance."""
+"""Mahalanobis: the least, over classes c, of (z - m[c])' inverse(S) (z - m[c]).
+
+z is the feature vector before the last linear layer, and m[c] is its mean over the fit images of class c.
+S is the covariance about those means, pooled over all classes and shrunk towards a sphere.
+
+Lee et al., 2018: https://arxiv.org/abs/1807.03888
+"""
 
 from dataclasses import dataclass
 from typing import Self

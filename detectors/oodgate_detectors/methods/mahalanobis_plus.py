@@ -1,7 +1,11 @@
-"""Mahalanobis++ (Mueller and Hein, 2025): Mahalanobis on z/|z|.
+"""Mahalanobis++: the squared Mahalanobis distance from z / |z| to the nearest class mean.
 
-A few images make a poor class mean, so each is drawn towards what the class's row of W predicts for it, with the
-weight of `mean_prior` images. That also gives a mean to classes with no image. `mean_prior=0` is the paper's method.
+z is the feature vector before the last linear layer. A few images make a poor class mean, so each mean is drawn
+towards a prediction from that layer's row of weights for the class, with the weight of `mean_prior` images. The
+prediction is a ridge regression over all classes. It also gives a mean to a class with no image.
+`mean_prior=0` is the paper's method.
+
+Mueller and Hein, 2025: https://arxiv.org/abs/2505.18032
 """
 
 from typing import Self

@@ -1,4 +1,7 @@
-"""MaxLogit (Hendrycks et al., 2022): -max l."""
+"""MaxLogit: -max(l), where l is the vector of logits.
+
+Hendrycks et al., 2022: https://arxiv.org/abs/1911.11132
+"""
 
 from torch import Tensor
 

@@ -1,4 +1,7 @@
-"""Maximum softmax probability (Hendrycks and Gimpel, 2017): -max p."""
+"""Maximum softmax probability: -max(p), where p is the softmax of the logits.
+
+Hendrycks and Gimpel, 2017: https://arxiv.org/abs/1610.02136
+"""
 
 from torch import Tensor
 

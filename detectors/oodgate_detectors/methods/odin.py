@@ -1,6 +1,9 @@
-"""ODIN (Liang, Li and Srikant, 2018): -max softmax(l / T) after one signed-gradient step on the input.
+"""ODIN: -max softmax(l / T), after one signed-gradient step on the input towards more confidence.
 
+l is the vector of logits, and T is a temperature.
 It needs the network and a backward pass, so it is no `Detector`: it can be evaluated but cannot serve.
+
+Liang, Li and Srikant, 2018: https://arxiv.org/abs/1706.02690
 """
 
 from collections.abc import Callable

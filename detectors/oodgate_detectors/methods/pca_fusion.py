@@ -1,6 +1,9 @@
-"""PCA fusion (Guan et al., "Revisit PCA-based Technique for Out-of-Distribution Detection"): -(1 - r) * base.
+"""PCA fusion: (1 - r) * base, where base is the score of another detector and is usually negative.
 
-r = |(I - M)(z - mean)| / |z|, M projecting on the top principal components. r always comes from the unclipped z.
+z is the feature vector before the last linear layer. r is the length of the part of z - mean(z) that lies outside the
+fit set's top principal components, over |z|. It comes from the unclipped z even where the base detector clips.
+
+Guan et al., "Revisit PCA-based Technique for Out-of-Distribution Detection", 2023.
 """
 
 from dataclasses import dataclass

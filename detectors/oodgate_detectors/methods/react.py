@@ -1,4 +1,9 @@
-"""ReAct (Sun, Guo and Li, 2021): the energy of min(z, c), c being a percentile of all fit activations."""
+"""ReAct: -logsumexp(W min(z, c) + b), where c is a percentile of all the fit images' activations.
+
+z is the feature vector before the last linear layer, and W and b are that layer's weights and bias.
+
+Sun, Guo and Li, 2021: https://arxiv.org/abs/2111.12797
+"""
 
 from dataclasses import dataclass
 from typing import Self

@@ -1,4 +1,11 @@
-"""Residual (Wang et al., 2022): the norm of z - o outside the principal subspace, where o = -pinv(W) b."""
+"""Residual: the length of the part of z - o that lies outside the fit set's principal subspace.
+
+z is the feature vector before the last linear layer, and W and b are that layer's weights and bias.
+o = -pinv(W) b is the point at which every logit is zero. The subspace is spanned by the top eigenvectors of the mean
+of (z - o)(z - o)' over the fit set.
+
+Wang et al., 2022: https://arxiv.org/abs/2203.10807
+"""
 
 from dataclasses import dataclass
 from typing import Self

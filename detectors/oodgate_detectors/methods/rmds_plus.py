@@ -1,4 +1,10 @@
-"""RMDS++ (Ren et al., 2021; Mueller and Hein, 2025): Mahalanobis++ less the distance under one Gaussian for all."""
+"""RMDS++: the Mahalanobis++ score, less the squared distance of z / |z| under one Gaussian for all classes.
+
+z is the feature vector before the last linear layer.
+
+Ren et al., 2021: https://arxiv.org/abs/2106.09022
+Mueller and Hein, 2025: https://arxiv.org/abs/2505.18032
+"""
 
 from dataclasses import dataclass
 from typing import Self

@@ -1,4 +1,9 @@
-"""SCALE (Xu et al., 2024): the energy of z * exp(sum of z / sum of its largest entries)."""
+"""SCALE: -logsumexp(W z exp(s) + b), where s is the sum of z over the sum of its largest entries.
+
+z is the feature vector before the last linear layer, and W and b are that layer's weights and bias.
+
+Xu et al., 2024: https://arxiv.org/abs/2310.00227
+"""
 
 from dataclasses import dataclass
 from typing import Self

@@ -1,6 +1,12 @@
-"""Virtual-logit matching (Wang et al., 2022): alpha * residual - logsumexp(l).
+"""Virtual-logit matching: alpha * residual - logsumexp(l).
 
-alpha = mean max l / mean residual over the fit set.
+l is the vector of logits, and residual is how far the features lie outside the fit set's principal subspace.
+alpha = mean max(l) / mean residual over the fit set, which puts the residual on the scale of a logit.
+
+Adding one number to every logit changes no probability, but could make that alpha negative. So here its numerator is at
+least half of the top logit's mean lead over the average logit.
+
+Wang et al., 2022: https://arxiv.org/abs/2203.10807
 """
 
 from dataclasses import dataclass
@@ -24,7 +30,9 @@ class Vim(Detector):
     @classmethod
     def fit(cls, data: FitSet) -> Self:
         residual = data.fitted(Residual)
-        return cls(residual, float(data.each(lambda x: x.logits.amax(1)).mean() / data.each(residual.score).mean()))
+        top_logit = data.each(lambda x: x.logits.amax(1)).mean()
+        lead = top_logit - data.each(lambda x: x.logits.mean(1)).mean()
+        return cls(residual, float(top_logit.maximum(lead / 2) / data.each(residual.score).mean()))
 
     def score(self, x: Features) -> Tensor:
         return self.alpha * self.residual.score(x) + Energy().score(x)

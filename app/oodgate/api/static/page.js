@@ -70,7 +70,7 @@ function drawHeatMap(card, { values, box: [left, top, right, bottom] }, shown) {
   toggle.parentElement.hidden = false;
 }
 
-function showVerdict(card, reply) {
+function showPrediction(card, reply) {
   const rejected = reply.decision === "reject";
   card.className = reply.decision;
   card.querySelector("h2").textContent = rejected ? "Reject: do not trust the class" : `Accept: ${reply.label}`;
@@ -90,10 +90,10 @@ async function judge(file, card) {
   try {
     const reply = await call("explain", { method: "POST", body: file });
     if (info?.bundle !== reply.bundle) await loadInfo();
-    showVerdict(card, reply);
+    showPrediction(card, reply);
   } catch (error) {
     card.className = "failed";
-    card.querySelector("h2").textContent = "No verdict";
+    card.querySelector("h2").textContent = "No prediction";
     card.querySelector(".reason").textContent = error.message;
   }
 }
