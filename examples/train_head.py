@@ -17,7 +17,7 @@ from oodgate.engine.devices import resolve_device
 from oodgate.engine.selection import backend_for_calibrating
 from oodgate.model.classifier import Classifier
 from oodgate.offline.extraction import extract
-from oodgate.offline.files import folder_of_images
+from oodgate.offline.files import image_files
 from oodgate.offline.progress import ProgressRunner
 
 LOGITNORM_TAU = 0.04
@@ -38,7 +38,7 @@ def main() -> None:
     options = parser.parse_args()
 
     # The backbone is frozen, so its features are computed once. Any other way of training would do as well.
-    files = folder_of_images(options.images)
+    files = image_files(options.images)
     needs = Needs(device=resolve_device("auto", "fp32"), images=len(files))
     with ProgressRunner(backend_for_calibrating(Classifier.load(options.model), needs)) as runner:
         images = extract(runner, files, "Features")

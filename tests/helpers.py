@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 from benchmarks.inputs import encoded, made_up_photo
 from benchmarks.servers import OODGATE
+from click.testing import CliRunner
 from PIL import Image
 
+from oodgate.cli import main
 from oodgate.engine.backends import Needs
 from oodgate.engine.devices import CPU
 from oodgate.engine.selection import backend_for_calibrating
@@ -69,3 +71,10 @@ def error_of(response):
 
 def same_score(value):
     return pytest.approx(value, abs=2e-3)
+
+
+def in_process_oodgate(*arguments, ok=True):
+    """As `oodgate`, without the seconds that a new process takes to import torch."""
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert (result.exit_code == 0) == ok, result.output
+    return result

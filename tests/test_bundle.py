@@ -20,8 +20,9 @@ from oodgate.engine.stored_detectors import load_detectors
 from oodgate.errors import BundleError, ModelError
 from oodgate.imaging.decode import decode
 from oodgate.model.classifier import Classifier
-from oodgate.offline.calibrate import calibrate
+from oodgate.offline.calibrate import CalibrateRequest, calibrate
 from oodgate.offline.score import predictions
+from oodgate.predictions.judge import Judge
 from oodgate_detectors.features import Features
 
 
@@ -45,15 +46,14 @@ def test_a_bundle_of_each_format_opens_whole_and_scores_as_it_did(folder):
     features = Features(row.pooled, row.stage, backend.classifier.backbone.head)
     scores = {name: detector.score(features).item() for name, detector in load_detectors(bundle).items()}
     assert scores == pytest.approx(expected, rel=1e-3, abs=1e-3)
+    assert Judge(bundle).threshold.value == bundle.manifest.promise.threshold
     assert all(bundle.calibration(name).threshold(0.05) and bundle.probe_scores(name) for name in scores)
 
 
 def test_format_1_keeps_its_id_and_threshold_and_says_what_it_lacks(tmp_path):
     old = Bundle.open(FORMATS / "1/bundle")
     assert (old.manifest.id, old.calibration("auto").threshold(0.05).value) == ("5acc3cfef3dd5c52", 1.2502162456512453)
-    calibrate(
-        old.path, images=None, detector=None, false_alarm_rate=None, device="cpu", out=tmp_path / "new", force=False
-    )
+    calibrate(CalibrateRequest(bundle=old.path, out=tmp_path / "new"))
     new = Bundle.open(tmp_path / "new")
     assert (new.manifest.format_version, new.manifest.promise) == (2, old.manifest.promise)
     for bundle in old, new:
@@ -63,18 +63,18 @@ def test_format_1_keeps_its_id_and_threshold_and_says_what_it_lacks(tmp_path):
 
 def test_each_calibration_image_has_a_row_and_copies_count_once(tmp_path):
     images = [encoded(made_up_photo(seed, 70, 70)) for seed in range(5000, 5070)]
-    for name, some in ("blue", images[:30]), ("red", images[30:]), ("unsorted", images[:5]):
+    for name, some in ("blue", images[:30]), ("red", images[30:]), ("", images[:5]):
         folder_of(tmp_path / "images" / name, some)
-    options = {"detector": None, "false_alarm_rate": 0.1, "device": "cpu", "force": False}
-    calibrate(TINY_BUNDLE, images=tmp_path / "images", out=tmp_path / "new", **options)
+    options = {"false_alarm_rate": 0.1, "device": "cpu", "duplicate_similarity": 1}
+    calibrate(CalibrateRequest(bundle=TINY_BUNDLE, images=tmp_path / "images", out=tmp_path / "new", **options))
     bundle = Bundle.open(tmp_path / "new")
     rows, replies = (
         bundle.calibration_images(),
         list(predictions(bundle, [tmp_path / "images"], device="cpu", top=1, false_alarm_rate=None)),
     )
-    assert rows.label.tolist() == [2] * 30 + [0] * 40 + [-1] * 5
-    assert rows.group[70:].tolist() == rows.group[:5].tolist()
-    assert bundle.manifest.promise.n == len(set(rows.group)) == len(bundle.calibration("auto").scores) == 70
+    assert rows.label.tolist() == [-1] * 5 + [2] * 30 + [0] * 40
+    assert rows.group[5:10].tolist() == rows.group[:5].tolist()
+    assert bundle.manifest.samples.calibration == len(set(rows.group)) == 70
     assert rows.predicted.tolist() == [reply["class_index"] for reply in replies]
     assert rows.confidence == pytest.approx([reply["confidence"] for reply in replies], abs=1e-4)
     assert bundle.table["auto/scores"] == pytest.approx([reply["ood_score"] for reply in replies], abs=1e-3)
@@ -140,7 +140,7 @@ def test_a_mount_point_takes_a_bundle_and_a_failed_swap_is_undone(tmp_path, monk
         return real_rename(source, target)
 
     def write(rate):
-        calibrate(TINY_BUNDLE, images=None, detector=None, false_alarm_rate=rate, device="cpu", out=out, force=True)
+        calibrate(CalibrateRequest(bundle=TINY_BUNDLE, false_alarm_rate=rate, out=out, force=True))
 
     monkeypatch.setattr(Path, "rename", rename)
     write(0.1)

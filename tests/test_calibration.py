@@ -29,6 +29,39 @@ def test_the_promise_holds_for_95_in_100_calibration_sets():
     assert 0.02 < (true_rates > 0.05).mean() < 0.06
 
 
+def traffic(rng, count, kind):
+    """Scores, and the number of each image's scene."""
+    scenes = np.arange(count)
+    if kind == "bursts":
+        scenes = scenes.repeat(rng.integers(1, 12, count))
+    elif kind != "independent":
+        scenes[rng.random(count) < 0.15] = count
+    scores = np.r_[rng.normal(size=count), 2.5 if kind == "a strange scene" else -2][scenes]
+    return scores + 0.05 * rng.normal(size=len(scenes)), scenes
+
+
+@pytest.mark.parametrize(
+    ("calibrated_on", "served", "what_breaks"),
+    [
+        ("bursts", "bursts", "counting every image"),
+        ("bursts", "independent", "counting every image"),
+        ("a strange scene", "a strange scene", "counting each group once"),
+        ("an ordinary scene", "independent", "counting every image"),
+    ],
+)
+def test_the_promise_holds_however_images_repeat(calibrated_on, served, what_breaks):
+    rng = np.random.default_rng(0)
+    future, broken = np.sort(traffic(rng, 100_000, served)[0]), []
+    for _ in range(600):
+        scores, scenes = traffic(rng, 300, calibrated_on)
+        once = scores[np.unique(scenes, return_index=True)[1]]
+        ways = Calibration(scores, scenes), Calibration(scores if what_breaks == "counting every image" else once)
+        broken.append([1 - future.searchsorted(way.threshold(0.05).value) / len(future) > 0.05 for way in ways])
+    ours, alone = np.mean(broken, 0)
+    print(f"broken in {ours:.1%} of calibrations, and {alone:.1%} by {what_breaks}")
+    assert ours <= 0.05 < alone
+
+
 @given(st.lists(st.floats(-5, 5, width=16), min_size=59, max_size=200), st.floats(-6, 6, width=16))
 def test_a_reject_is_exactly_a_small_p_value_even_with_ties(scores, new):
     calibration = Calibration(np.float32(scores))

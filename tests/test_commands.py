@@ -60,11 +60,13 @@ def test_calibrate_switches_detector_and_leaves_out_fit_images_and_copies(bundle
     oodgate(*arguments, "--out", tmp_path / "first")
     old, new = Bundle.open(bundle).manifest, Bundle.open(tmp_path / "first").manifest
     assert (new.detector, new.promise.false_alarm_rate, new.detectors) == ("knn", 0.1, old.detectors)
-    assert 90 < new.promise.n <= 100
+    assert 90 < new.samples.calibration <= 100
 
     folder_of(images / "seen", map(photo, range(360)))
     oodgate(*arguments, "--out", tmp_path / "second")
-    assert Bundle.open(tmp_path / "second").manifest.promise.n <= new.promise.n + 360 - old.samples.fit
+    assert (
+        Bundle.open(tmp_path / "second").manifest.samples.calibration <= new.samples.calibration + 360 - old.samples.fit
+    )
 
 
 def test_a_detector_no_better_than_chance_is_refused(data, small_model, tmp_path):

@@ -6,8 +6,8 @@ from timm.models._hub import save_for_hf
 from helpers import cpu_backend
 from oodgate.engine.runtimes import export
 from oodgate.errors import ModelError
-from oodgate.model.classifier import Classifier
-from oodgate.model.labels import read_labels
+from oodgate.model.classifier import Classifier, ModelSource
+from oodgate.model.labels import ClassNames
 from oodgate.model.samples import relative_error, sample_pixels
 
 
@@ -59,10 +59,10 @@ def test_random_weights_are_never_loaded(tmp_path):
 
 
 def test_only_published_weights_get_imagenets_names(tmp_path, small_model):
-    assert Classifier.load(f"hf-hub:timm/{small_model}").labels[281] == "tabby, tabby cat"
-    assert Classifier.load("test_resnet", checkpoint(tmp_path, "test_resnet")).labels[281] == "281"
+    assert Classifier.load(f"hf-hub:timm/{small_model}").names.labels[281] == "tabby, tabby cat"
+    assert Classifier.load("test_resnet", checkpoint(tmp_path, "test_resnet")).names.labels[281] == "281"
     with pytest.raises(ModelError, match="names 2 classes, but test_resnet has 1000"):
-        Classifier.load("test_resnet", tmp_path / "weights.pt", ["cat", "dog"])
+        Classifier.load_each(ModelSource("test_resnet", tmp_path / "weights.pt", ClassNames(["cat", "dog"], [])))
 
 
 @pytest.mark.parametrize(
@@ -97,12 +97,3 @@ def test_a_damaged_export_is_replaced_and_a_model_that_cannot_be_exported_runs_e
     eager = cpu_backend(classifier).runtime
     assert eager.name == "eager"
     assert relative_error(eager.encode(images).pooled, expected) < 1e-4
-
-
-def test_label_files_as_people_save_them(tmp_path):
-    (tmp_path / "windows.txt").write_bytes("\ufeffcafé \r\ntea, green\r\n\r\n".encode())
-    (tmp_path / "list.json").write_text('["caf\\u00e9", "tea, green"]')
-    assert read_labels(tmp_path / "windows.txt") == read_labels(tmp_path / "list.json") == ["café", "tea, green"]
-    (tmp_path / "utf16.txt").write_text("a\nb", "utf-16")
-    with pytest.raises(ModelError, match="Save it as UTF-8"):
-        read_labels(tmp_path / "utf16.txt")

@@ -11,6 +11,15 @@ from oodgate.imaging.header import MAX_BYTES, MAX_PIXELS
 DEFAULT_BUNDLE = Path(__file__).parent / "default_bundle"
 DEFAULT_DETECTOR = "auto"
 DUPLICATE_SIMILARITY = 0.86
+HEAD_ACTIVATIONS = {  # each with its class in torch.nn
+    "relu": "ReLU",
+    "gelu": "GELU",
+    "silu": "SiLU",
+    "leaky-relu": "LeakyReLU",
+    "hardswish": "Hardswish",
+    "tanh": "Tanh",
+    "none": "Identity",
+}
 DEVICE_PATTERN = r"^(auto|cpu|cuda(:\d+)?)$"
 DECODE_BYTES = 2 * 2**30
 HANG_TIMEOUT = 5.0

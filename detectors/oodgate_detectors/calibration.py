@@ -10,6 +10,7 @@ from scipy.special import bdtr, betaincinv
 from oodgate_detectors import DetectorError
 
 CONFIDENCE = 0.95
+REPEATS_A_FIT_IMAGE = -1  # in place of a group. Such an image scores too low, so it may only ever raise a threshold.
 
 
 def images_needed(false_alarm_rate: float) -> int:
@@ -40,19 +41,33 @@ class Threshold:
 
 
 class Calibration:
-    """Scores are held as Python floats: the step from a score up to the threshold would round away in float32."""
+    """Scores are held as Python floats: the step from a score up to the threshold would round away in float32.
 
-    def __init__(self, scores: Iterable[float]) -> None:
-        self.scores = sorted(map(float, scores))
+    Near-duplicates can mislead in two ways. A burst is one draw and not ten, so counting every image overstates the
+    evidence. But traffic counts every image, so counting a recurring scene once understates its false alarms.
+    So the scores are viewed in each way, and the threshold is the highest of the views'.
+    """
+
+    def __init__(self, scores: Iterable[float], groups: Iterable[int] | None = None) -> None:
+        """Near-duplicates share a number in `groups`."""
+        values = list(map(float, scores))
+        rows = zip(range(len(values)) if groups is None else groups, values, strict=True)
+        new = [(group, value) for group, value in rows if group != REPEATS_A_FIT_IMAGE]
+        first_of_each_group = dict(reversed(new)).values()
+        self.scores = sorted(value for _, value in new)
+        # Each holds the one before it, so those of equal length are the same.
+        views = sorted(first_of_each_group), self.scores, sorted(values)
+        self.views = list({len(view): view for view in views}.values())
 
     def threshold(self, false_alarm_rate: float) -> Threshold:
-        n = len(self.scores)
-        k = threshold_rank(n, false_alarm_rate)
-        return Threshold(false_alarm_rate, math.nextafter(self.scores[-k], math.inf), k, n)
+        thresholds = []
+        for view in self.views:
+            k = threshold_rank(len(view), false_alarm_rate)
+            thresholds.append(Threshold(false_alarm_rate, math.nextafter(view[-k], math.inf), k, len(view)))
+        return max(thresholds, key=lambda threshold: threshold.value)
 
     def p_value(self, score: float) -> float:
-        n = len(self.scores)
-        return (1 + n - bisect.bisect_left(self.scores, score)) / (n + 1)
+        return max((1 + len(view) - bisect.bisect_left(view, score)) / (len(view) + 1) for view in self.views)
 
     def percentile(self, score: float) -> float:
         """The percentage of calibration scores below this one."""

@@ -30,6 +30,19 @@ def auroc_estimate(inliers: Scores, outliers: Scores) -> Estimate:
     return Estimate(100 * value, 100 * max(value - reach, 0), 100 * min(value + reach, 1))
 
 
+def auroc_gain(first: tuple[Scores, list[Scores]], second: tuple[Scores, list[Scores]]) -> tuple[float, float]:
+    """By how much one detector's mean AUROC is above another's, and DeLong's standard error of that.
+
+    Each is given as its scores for the same inliers, and for the same sets of outliers.
+    """
+    (inliers, sets), (other_inliers, other_sets) = first, second
+    pairs = list(zip(sets, other_sets, strict=True))
+    wins = [_share_below(inliers, own) - _share_below(other_inliers, other) for own, other in pairs]
+    losses = np.mean([_share_below(own, inliers) - _share_below(other, other_inliers) for own, other in pairs], 0)
+    variance = sum(each.var() / len(each) for each in wins) / len(wins) ** 2 + losses.var() / len(losses)
+    return 100 * float(np.mean([each.mean() for each in wins])), 100 * math.sqrt(variance)
+
+
 def fpr95_estimate(inliers: Scores, outliers: Scores) -> Estimate:
     """The share of outliers accepted when 95% of inliers are, with a bootstrap interval over both sets."""
     inliers, outliers = np.sort(inliers), np.sort(outliers)

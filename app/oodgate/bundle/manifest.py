@@ -31,6 +31,9 @@ class ModelRecord(Struct, frozen=True):
     name: str
     weights_sha256: str
     bundled: bool  # the weights are in the bundle; otherwise timm fetches them by name
+    weights: str = ""  # which of a checkpoint's sets, if it had several
+    pooling: str = ""
+    head: str = ""  # the layers in place of timm's last one, if there are several
 
 
 class BackendRecord(Struct, frozen=True):

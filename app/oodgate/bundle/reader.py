@@ -28,7 +28,7 @@ class CalibrationImages(NamedTuple):
     predicted: NDArray[np.int64]  # the classifier's class,
     confidence: NDArray[np.float32]  # and its probability
     label: NDArray[np.int64]  # the true class, or -1 where that is not known
-    group: NDArray[np.int64]  # near-duplicates share a number, and only the first of them counts for the threshold
+    group: NDArray[np.int64]  # near-duplicates share a number; -1 is a near-duplicate of a fit image
 
 
 @dataclass(frozen=True)
@@ -57,11 +57,11 @@ class Bundle:
         return self.path / INT8_MODEL if self.manifest.precision == "int8" else None
 
     def calibration(self, detector: str) -> Calibration:
-        return Calibration(self.table[f"{detector}/scores"][self._distinct_rows])
+        return Calibration(self.table[f"{detector}/scores"], self.table["images/group"].tolist())
 
     def part_calibrations(self, detector: str) -> dict[str, Calibration]:
         parts = self._under(f"{detector}/parts/")
-        return {name: Calibration(values[self._distinct_rows]) for name, values in parts.items()}
+        return {name: Calibration(values, self.table["images/group"].tolist()) for name, values in parts.items()}
 
     def calibration_images(self) -> CalibrationImages:
         columns = self._under("images/")
@@ -83,10 +83,6 @@ class Bundle:
     def table(self) -> dict[str, NDArray[Any]]:
         """Every array of the calibration file."""
         return current_calibration(safetensors.numpy.load_file(self.path / CALIBRATION), self.manifest)
-
-    @cached_property
-    def _distinct_rows(self) -> NDArray[np.intp]:
-        return np.unique(self.table["images/group"], return_index=True)[1]
 
     def _under(self, prefix: str) -> dict[str, NDArray[Any]]:
         return {name.removeprefix(prefix): self.table[name] for name in sorted(self.table) if name.startswith(prefix)}

@@ -11,7 +11,7 @@ from oodgate.cli import options
 @click.command()
 @options.bundle
 @options.device
-@click.option("--images", type=options.FOLDER, help="Images like your traffic, instead of the packaged check pictures.")
+@click.option("--images", type=options.IMAGES, help="Images like your traffic, instead of the packaged check pictures.")
 def check(bundle: Path, device: str, images: Path | None) -> None:
     """Say whether this machine is fit to serve a bundle. Exits with 1 if it is not."""
     from oodgate.offline.machine_check import findings

@@ -3,6 +3,7 @@
 import math
 import re
 import signal
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +21,35 @@ class _Share(click.FloatRange):
 
 
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+IMAGES = click.Path(exists=True, path_type=Path)  # a folder, or a file that lists them
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 SHARE = _Share(1e-9, 1, max_open=True)
+
+
+class Numbers(click.ParamType[Any]):
+    """One to three of them. A `CommandWithNumbers` takes them as separate words, as timm's scripts do."""
+
+    def __init__(self, kind: type[int | float]) -> None:
+        self.kind, self.name = kind, "numbers"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return [self.kind(word) for word in value.strip("()[]").replace(",", " ").split()]
+        except ValueError:
+            self.fail(f"Write it as {param.metavar if param else 'numbers'}, with spaces between.", param, ctx)
+
+
+class CommandWithNumbers(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        flags = {flag for param in self.params if isinstance(param.type, Numbers) for flag in param.opts}
+        words: list[str] = []
+        for word in args:
+            if len(words) > 1 and words[-2] in flags and not word.startswith("-"):
+                words[-1] += f" {word}"
+            else:
+                words.append(word)
+        return super().parse_args(ctx, words)
 
 
 def pairs(_context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
@@ -51,3 +78,13 @@ bundle = click.option(
 device = click.option("--device", default="auto", callback=_device, help="auto, cpu, cuda or cuda:N.")
 out = click.option("--out", type=click.Path(path_type=Path), required=True, help="The folder for the new bundle.")
 force = click.option("--force", is_flag=True, help="Replace a bundle that is already there.")
+
+
+def duplicate_similarity(default: float | None) -> Callable[[Any], Any]:
+    return click.option(
+        "--duplicate-similarity",
+        type=click.FloatRange(0.5, 1),
+        default=default,
+        show_default=True if default else "the fit's",
+        help="How alike two images must be to count as one. 1 means copies only.",
+    )

@@ -1,6 +1,5 @@
 """The commands that run a bundle over files."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +7,7 @@ import click
 
 from oodgate.bundle.reader import Bundle
 from oodgate.cli import options
-from oodgate.cli.options import FOLDER, NEW_FILE, SHARE
+from oodgate.cli.options import IMAGES, NEW_FILE, SHARE
 from oodgate.predictions.replies import DEFAULT_TOP
 
 
@@ -20,7 +19,7 @@ from oodgate.predictions.replies import DEFAULT_TOP
 @click.option("--false-alarm-rate", type=SHARE, help="Decide at this rate instead of the bundle's.")
 @options.device
 def score(*, bundle: Path, as_csv: bool, **given: Any) -> None:
-    """Print a prediction for each image in PATHS, which are files or folders."""
+    """Print a prediction for each image in PATHS, which are images, folders or lists."""
     from oodgate.offline.score import predictions, print_csv, print_json_lines
 
     (print_csv if as_csv else print_json_lines)(predictions(Bundle.open(bundle), **given))
@@ -29,7 +28,7 @@ def score(*, bundle: Path, as_csv: bool, **given: Any) -> None:
 @click.command()
 @options.bundle
 @click.option(
-    "--id", "id_folder", type=FOLDER, required=True, help="In-distribution images that the bundle has not seen."
+    "--id", "id_images", type=IMAGES, required=True, help="In-distribution images that the bundle has not seen."
 )
 @click.option("--ood", multiple=True, metavar="NAME=DIR", callback=options.pairs, help="A set that should be rejected.")
 @click.option("--corruptions", is_flag=True, help="Add blurred and digitally damaged copies, at five strengths.")
@@ -40,7 +39,7 @@ def score(*, bundle: Path, as_csv: bool, **given: Any) -> None:
 def evaluate(
     *,
     bundle: Path,
-    id_folder: Path,
+    id_images: Path,
     ood: dict[str, str],
     corruptions: bool,
     odin: bool,
@@ -51,17 +50,17 @@ def evaluate(
     """Measure how well each of a bundle's detectors tells your images from others."""
     if not (ood or corruptions):
         raise click.UsageError("Give at least one --ood NAME=DIR, or --corruptions.")
-    folders: dict[str, Any] = {name: FOLDER(Path(folder).expanduser()) for name, folder in ood.items()}
+    sets: dict[str, Any] = {name: IMAGES(Path(source).expanduser()) for name, source in ood.items()}
     for file in filter(None, (json_file, report)):
         file.parent.mkdir(parents=True, exist_ok=True)
     from oodgate.offline.evaluate import evaluate
-    from oodgate.offline.report import as_html, as_table
+    from oodgate.offline.report import as_html, as_json, as_text
 
     evaluation = evaluate(
-        Bundle.open(bundle), id_folder, folders, with_corruptions=corruptions, with_odin=odin, device=device
+        Bundle.open(bundle), id_images, sets, with_corruptions=corruptions, with_odin=odin, device=device
     )
-    click.echo(as_table(evaluation))
+    click.echo(as_text(evaluation))
     if json_file:
-        json_file.write_text(json.dumps(evaluation.figures, indent=2) + "\n")
+        json_file.write_text(as_json(evaluation))
     if report:
-        report.write_text(as_html(evaluation), "utf-8", "backslashreplace")
+        report.write_bytes(as_html(evaluation))

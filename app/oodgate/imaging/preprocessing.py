@@ -5,6 +5,9 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+CropMode = Literal["center", "squash", "border"]
+Interpolation = Literal["nearest", "bilinear", "bicubic", "box", "hamming", "lanczos"]
+
 
 class Span(NamedTuple):
     """Along one axis, source pixels `start` to `stop` become `length` output pixels, from `offset` on."""
@@ -27,8 +30,8 @@ class Preprocessing(msgspec.Struct, frozen=True):
     height: int
     width: int
     crop_pct: float
-    crop_mode: Literal["center", "squash", "border"]
-    interpolation: Literal["nearest", "bilinear", "bicubic", "box", "hamming", "lanczos"]
+    crop_mode: CropMode
+    interpolation: Interpolation
     mean: tuple[float, ...]
     std: tuple[float, ...]
     bit_depth: int | None = None  # of the data in 16-bit files that do not declare theirs

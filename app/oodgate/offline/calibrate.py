@@ -1,5 +1,6 @@
 """Setting a new threshold for an old fit."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -7,57 +8,66 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
-from oodgate.bundle.manifest import CALIBRATION, FINGERPRINTS, Manifest, Promise
+from oodgate.bundle.manifest import CALIBRATION, FINGERPRINTS, BackendRecord, Manifest, Promise
 from oodgate.bundle.reader import Bundle
 from oodgate.bundle.writer import check_destination, drafting, seal
 from oodgate.engine.backends import Needs
 from oodgate.engine.devices import resolve_device
 from oodgate.engine.selection import backend_for_calibrating
 from oodgate.engine.stored_detectors import load_detectors
-from oodgate.errors import BundleError, ModelError
+from oodgate.errors import BundleError, ModelError, OodgateError
 from oodgate.model.classifier import Classifier
 from oodgate.offline.calibration_set import CalibrationSet
-from oodgate.offline.duplicates import Fingerprints, first_of_each
-from oodgate.offline.extraction import extract
-from oodgate.offline.files import folder_of_images
-from oodgate.offline.progress import ProgressRunner
+from oodgate.offline.duplicates import Fingerprints
+from oodgate.offline.extraction import Extracted, extract
+from oodgate.offline.image_sets import ImageSet
+from oodgate.offline.labelling import labels_of, refuse_strangers
+from oodgate.offline.progress import ProgressRunner, say
+from oodgate.offline.review import Review, beyond_chance
 from oodgate.offline.trials import refuse_if_useless
 from oodgate_detectors.calibration import CONFIDENCE, Calibration, threshold_rank
 
+Table = dict[str, Tensor]  # the arrays of a bundle's calibration file
 
-def calibrate(
-    source: Path,
-    *,
-    images: Path | None,
-    detector: str | None,
-    false_alarm_rate: float | None,
-    device: str,
-    out: Path,
-    force: bool,
-) -> Manifest:
-    bundle = Bundle.open(source)
-    check_destination(out, force=force)
+
+@dataclass(frozen=True, kw_only=True)
+class CalibrateRequest:
+    """None keeps what the bundle has."""
+
+    bundle: Path
+    out: Path
+    images: Path | None = None
+    detector: str | None = None
+    false_alarm_rate: float | None = None
+    duplicate_similarity: float | None = None
+    trust_images: bool = False
+    device: str = "auto"
+    force: bool = False
+
+
+def calibrate(request: CalibrateRequest) -> Manifest:
+    bundle = Bundle.open(request.bundle)
+    check_destination(request.out, force=request.force)
     manifest = bundle.manifest
-    detector = detector or manifest.detector
-    rate = false_alarm_rate or manifest.promise.false_alarm_rate
+    detector = request.detector or manifest.detector
+    rate = request.false_alarm_rate or manifest.promise.false_alarm_rate
     if detector not in manifest.detectors:
         raise BundleError(f"The bundle has no detector {detector!r}. It holds: {', '.join(manifest.detectors)}.")
 
     table = {name: torch.tensor(values) for name, values in bundle.table.items()}
-    if images:
-        files = folder_of_images(images)
-        threshold_rank(len(files), rate)
-        needs = Needs(device=resolve_device(device, manifest.precision))
-        backend = backend_for_calibrating(Classifier.from_bundle(bundle), needs, bundle.int8_model)
-        with ProgressRunner(backend) as runner:
-            extracted = extract(runner, files, "Calibration images")
-        chosen = CalibrationSet.apart_from(Fingerprints.load(source / FINGERPRINTS), extracted, rate)
-        table |= chosen.table(load_detectors(bundle), backend, images)
-        manifest = msgspec.structs.replace(manifest, calibrated_with=backend.record)
-
+    if request.images:
+        extracted, new_rows, backend = _scored(bundle, ImageSet.read(request.images), request, rate)
+        table |= new_rows
+        manifest = msgspec.structs.replace(manifest, calibrated_with=backend)
     promise = promise_for(table, detector, rate)
-    samples = msgspec.structs.replace(manifest.samples, calibration=promise.n)
-    with drafting(out, force=force) as draft:
+    say(f"Old threshold: {manifest.promise.threshold:.6g} for {manifest.detector}.")
+    say(f"New threshold: {promise.threshold:.6g} for {detector}.")
+    if request.images:
+        _refuse_strange_images(bundle, extracted, table, request, rate)
+
+    distinct = len(_calibration(table, detector).views[0])
+    samples = msgspec.structs.replace(manifest.samples, calibration=distinct)
+    with drafting(request.out, force=request.force) as draft:
         bundle.copy_to(draft)
         save_file(table, draft / CALIBRATION)
         sealed = seal(draft, msgspec.structs.replace(manifest, detector=detector, promise=promise, samples=samples))
@@ -65,9 +75,47 @@ def calibrate(
     return sealed.manifest
 
 
-def promise_for(table: dict[str, Tensor], detector: str, false_alarm_rate: float) -> Promise:
-    scores = table[f"{detector}/scores"][first_of_each(table["images/group"])]
-    if not scores.isfinite().all():
+def promise_for(table: Table, detector: str, false_alarm_rate: float) -> Promise:
+    if not table[f"{detector}/scores"].isfinite().all():
         raise ModelError(f"{detector} gives scores that are not finite with this model. Choose another detector.")
-    threshold = Calibration(scores.tolist()).threshold(false_alarm_rate)
+    threshold = _calibration(table, detector).threshold(false_alarm_rate)
     return Promise(false_alarm_rate, CONFIDENCE, threshold.value, threshold.k, threshold.n)
+
+
+def _calibration(table: Table, detector: str) -> Calibration:
+    return Calibration(table[f"{detector}/scores"].tolist(), table["images/group"].tolist())
+
+
+def _scored(
+    bundle: Bundle, images: ImageSet, request: CalibrateRequest, rate: float
+) -> tuple[Extracted, Table, BackendRecord]:
+    threshold_rank(len(images.paths), rate)
+    classifier = Classifier.from_bundle(bundle)
+    refuse_strangers(images, classifier.names)
+    needs = Needs(device=resolve_device(request.device, bundle.manifest.precision))
+    backend = backend_for_calibrating(classifier, needs, bundle.int8_model)
+    with ProgressRunner(backend) as runner:
+        extracted = extract(runner, images.paths, "Calibration images")
+    fit_images = Fingerprints.load(bundle.path / FINGERPRINTS, request.duplicate_similarity)
+    chosen = CalibrationSet.apart_from(fit_images, extracted, rate)
+    labels = labels_of(images, extracted.paths, classifier.names, extracted.predicted)
+    return extracted, chosen.table(load_detectors(bundle), backend, labels), backend.record
+
+
+def _refuse_strange_images(
+    bundle: Bundle, extracted: Extracted, table: Table, request: CalibrateRequest, rate: float
+) -> None:
+    detector, promised = bundle.manifest.detector, bundle.manifest.promise.false_alarm_rate
+    scores, new = table[f"{detector}/scores"].double().numpy(), _calibration(table, detector)
+    review = Review(bundle, extracted.paths, extracted.predicted, scores, new.threshold(rate).value)
+    say(
+        f"The old bundle rejects {review.rejected / len(scores):.1%} of the {len(scores)} new images, "
+        f"and promised at most {100 * promised:g}%."
+    )
+    if not request.trust_images and beyond_chance(bundle.calibration(detector).threshold(promised), new):
+        raise OodgateError(
+            "That is more than chance explains, so no bundle was written. Either your images have changed, or some "
+            "of these should be rejected, and calibrating on them would teach the gate to accept their like.\n"
+            f"Look at {review.write_beside(request.out)}\n"
+            "Remove any image that does not belong. If they all do, run this again with --trust-images."
+        )

@@ -2,18 +2,17 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from oodgate.engine.backends import Backend
 from oodgate.engine.selection import picture_features
+from oodgate.offline.agreement import Classes
 from oodgate.offline.duplicates import Fingerprints, first_of_each
 from oodgate.offline.extraction import Extracted
-from oodgate.offline.files import folder_labels
 from oodgate.offline.progress import say
-from oodgate_detectors.calibration import threshold_rank
+from oodgate_detectors.calibration import REPEATS_A_FIT_IMAGE, threshold_rank
 from oodgate_detectors.detector import Detector
 from oodgate_detectors.features import Features
 
@@ -22,27 +21,31 @@ from oodgate_detectors.features import Features
 class CalibrationSet:
     extracted: Extracted
     rows: Tensor  # which of the extracted images
-    groups: Tensor  # for each of those rows; near-duplicates share a number
+    groups: Tensor  # for each of those rows, a number that near-duplicates share, or REPEATS_A_FIT_IMAGE
 
     @classmethod
     def apart_from(cls, fit_images: Fingerprints, candidates: Extracted, false_alarm_rate: float) -> "CalibrationSet":
-        """The candidates that repeat no fit image. Raises if they are too few for the rate."""
-        chosen = cls(candidates, *fit_images.novel(candidates.sketches))
-        repeats = len(candidates) - len(chosen.distinct_rows)
-        if repeats:
+        """Raises if too few for the rate are distinct and new."""
+        chosen = cls(candidates, torch.arange(len(candidates)), fit_images.groups_of_new(candidates.sketches))
+        distinct, old = len(chosen.distinct_rows), int((chosen.groups == REPEATS_A_FIT_IMAGE).sum())
+        if distinct < len(candidates):
             say(
-                f"Left out {repeats} calibration images that duplicate, or nearly duplicate, a fit image or each other."
+                f"The {len(candidates)} calibration images count as {distinct}: {old} duplicate or nearly duplicate "
+                f"a fit image, and {len(candidates) - distinct - old} each other."
             )
-        threshold_rank(len(chosen.distinct_rows), false_alarm_rate)
+        if 2 * distinct < len(candidates):
+            say("If they are distinct images that just look alike, raise --duplicate-similarity.")
+        threshold_rank(distinct, false_alarm_rate)
         return chosen
 
     @property
     def distinct_rows(self) -> Tensor:
-        """One row of each group. These alone count for the threshold: a burst is one draw, not ten."""
-        return self.rows[first_of_each(self.groups)]
+        """One row of each group of new images."""
+        firsts = first_of_each(self.groups)
+        return self.rows[firsts[self.groups[firsts] != REPEATS_A_FIT_IMAGE]]
 
-    def table(self, detectors: dict[str, Detector], backend: Backend, folder: Path) -> dict[str, Tensor]:
-        """The arrays for the bundle's calibration file. `backend` extracted the images from `folder`."""
+    def table(self, detectors: dict[str, Detector], backend: Backend, labels: Classes) -> dict[str, Tensor]:
+        """The arrays for the bundle's calibration file. `labels` has one for each image that `backend` extracted."""
         columns = defaultdict(list)
         for features in self.extracted.chunks(self.rows):
             best = features.log_p.max(1)
@@ -53,12 +56,9 @@ class CalibrationSet:
                 for part, values in detector.parts(features).items():
                     columns[f"{name}/parts/{part}"].append(values)
         table = {name: torch.cat(values) for name, values in columns.items()}
-
-        classifier = backend.classifier
-        paths = [self.extracted.paths[row] for row in self.rows.tolist()]
-        table["images/label"] = torch.tensor(folder_labels(folder, paths, classifier.labels, classifier.label_ids))
-        table["images/group"] = self.groups.unique(return_inverse=True)[1]
+        table["images/label"] = torch.tensor(labels)[self.rows]
+        table["images/group"] = self.groups
 
         encoded = picture_features(backend)
-        pictures = Features(encoded.pooled, encoded.stage, classifier.backbone.head)
+        pictures = Features(encoded.pooled, encoded.stage, backend.classifier.backbone.head)
         return table | {f"{name}/pictures": detector.score(pictures) for name, detector in detectors.items()}

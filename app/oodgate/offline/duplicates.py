@@ -4,6 +4,7 @@ Two images are near-duplicates when both their features and their layout are ali
 """
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,8 +16,12 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 from torch.nn import functional
 
+from oodgate_detectors.calibration import REPEATS_A_FIT_IMAGE
+
 _FEATURE_WIDTH, _LAYOUT_SIDE = 128, 4
 SKETCH_WIDTH = _FEATURE_WIDTH + 3 * _LAYOUT_SIDE**2
+_COMMON_DIRECTIONS = 16, 8  # of the features, and of the layout
+_LEAST_GAIN = 0.2
 _BLOCK, _ROUNDS = 2048, 16
 
 
@@ -38,19 +43,29 @@ class Fingerprints:
 
     centre: Tensor
     codes: Tensor
-    similarity: Tensor  # the cosine from which two count as near-duplicates
+    similarity: Tensor  # from which two count as near-duplicates
+    balance: Tensor | None = None  # applied before comparing; format 1 had none
 
     @classmethod
     def of(cls, sketches: Tensor, similarity: float) -> "Fingerprints":
         centre = sketches.mean(0)
-        return cls(centre, _codes(sketches - centre), torch.tensor([min(similarity, 0.9995)]))  # copies, to rounding
+        halves = (sketches - centre).tensor_split([_FEATURE_WIDTH], 1)
+        balance = torch.block_diag(*map(_balance, halves, _COMMON_DIRECTIONS))
+        return cls(centre, _codes((sketches - centre) @ balance), torch.tensor([similarity]), balance)
 
     @classmethod
-    def load(cls, path: Path) -> "Fingerprints":
-        return cls(**load_file(path))
+    def load(cls, path: Path, similarity: float | None = None) -> "Fingerprints":
+        stored = cls(**load_file(path))
+        return stored if similarity is None else replace(stored, similarity=torch.tensor([similarity]))
 
     def save(self, path: Path) -> None:
         save_file(vars(self), path)
+
+    @property
+    def _least_cosine(self) -> Tensor:
+        """Balancing about doubles the distance between near-duplicates. Copies differ by rounding."""
+        cosine = self.similarity if self.balance is None else 2 * self.similarity - 1
+        return cosine.clamp(max=0.9995)
 
     def groups(self) -> Tensor:
         """A number for each image, shared by all that are linked through near-duplicates."""
@@ -67,23 +82,46 @@ class Fingerprints:
             groups = _components(groups[links], count)[groups]
         return groups
 
-    def novel(self, sketches: Tensor) -> tuple[Tensor, Tensor]:
-        """The rows of `sketches` that are like none of these images, and the group of each."""
-        both = replace(self, codes=torch.cat([self.codes, _codes(sketches - self.centre)]))
-        known_groups, new_groups = both.groups().tensor_split([len(self.codes)])
-        (rows,) = torch.where(~torch.isin(new_groups, known_groups))
-        return rows, new_groups[rows]
+    def groups_of_new(self, sketches: Tensor) -> Tensor:
+        """A group for each new image, or REPEATS_A_FIT_IMAGE for one that is like any of these."""
+        centred = sketches - self.centre
+        new = functional.normalize(_codes(centred if self.balance is None else centred @ self.balance).float())
+        repeats = torch.zeros(len(new), dtype=torch.bool)
+        for block in self.codes.split(_BLOCK):
+            known = functional.normalize(block.float())
+            repeats |= torch.cat([(part @ known.T).amax(1) >= self._least_cosine for part in new.split(_BLOCK)])
+        # Among themselves they are judged about their own centre. From the fit's, all from a new camera look alike.
+        groups = Fingerprints.of(sketches, float(self.similarity)).groups()
+        return groups.masked_fill(repeats, REPEATS_A_FIT_IMAGE)
 
     def _links(self, rows: Tensor) -> Tensor:
         """Pairs that join up the block's groups: one for each row, however many are alike."""
         vectors = functional.normalize(self.codes[rows].float())
-        local = _components((vectors @ vectors.T >= self.similarity).nonzero(), len(rows))
+        local = _components((vectors @ vectors.T >= self._least_cosine).nonzero(), len(rows))
         leaders = torch.zeros_like(rows).scatter_(0, local, rows)
         return torch.stack([rows, leaders[local]], 1)
 
 
 def first_of_each(groups: Tensor) -> Tensor:
     return torch.from_numpy(np.sort(np.unique(groups.numpy(), return_index=True)[1]))
+
+
+def joined(groups: Tensor, names: Sequence[str | None]) -> Tensor:
+    """The groups, merged wherever two images have the same name."""
+    firsts: dict[str, int] = {}
+    partners = [firsts.setdefault(name, row) if name else row for row, name in enumerate(names)]
+    return _components(torch.stack([groups, groups[partners]], 1), int(groups.max()) + 1)[groups]
+
+
+def _balance(centred: Tensor, common: int) -> Tensor:
+    """A matrix that turns down the few directions in which the set varies most.
+
+    Those tell its classes or backgrounds apart, and after fine-tuning they would make all images of a class alike.
+    They are turned down only so far, since in a few videos they are what tells the scenes apart.
+    """
+    variances, directions = torch.linalg.eigh((centred.T @ centred).double())
+    variances = variances.clamp(min=1e-12)
+    return (directions * (variances[-1 - common] / variances).sqrt().clamp(_LEAST_GAIN, 1)).float()
 
 
 def _codes(centred: Tensor) -> Tensor:

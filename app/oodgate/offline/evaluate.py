@@ -1,7 +1,6 @@
 """Measuring every detector of a bundle on in-distribution and OOD images, in one pass over each."""
 
 import functools
-import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -18,13 +17,18 @@ from oodgate.engine.backends import Needs
 from oodgate.engine.devices import resolve_device
 from oodgate.engine.selection import open_gate
 from oodgate.engine.stored_detectors import load_detectors
+from oodgate.errors import OodgateError
 from oodgate.imaging.decode import Pixels, decode
 from oodgate.imaging.files import read_image
+from oodgate.model.labels import ClassNames
 from oodgate.offline import corruptions
+from oodgate.offline.classifier_checks import wrong_order
 from oodgate.offline.duplicates import Fingerprints
 from oodgate.offline.extraction import Extracted, decoded, extract, extract_pixels, spread
-from oodgate.offline.files import folder_labels, folder_of_images
-from oodgate.offline.progress import ProgressRunner, say
+from oodgate.offline.image_sets import ImageSet
+from oodgate.offline.labelling import labels_of, refuse_strangers
+from oodgate.offline.progress import ProgressRunner
+from oodgate_detectors.calibration import REPEATS_A_FIT_IMAGE
 from oodgate_detectors.detector import Detector
 from oodgate_detectors.fitset import UNLABELLED
 from oodgate_detectors.methods.odin import odin
@@ -48,6 +52,8 @@ class Evaluation:
     labels: np.ndarray
     outliers: dict[str, ScoredSet]
     repeats: int  # in-distribution images that are fit images, or copies of each other
+    skipped: int  # unreadable files
+    wrong_order: str | None  # what to say, if the labels fit the classes far better in another order
 
     @functools.cached_property
     def thresholds(self) -> dict[str, float]:
@@ -72,6 +78,7 @@ class Evaluation:
             "detector": manifest.detector,
             "promised_false_alarms": 100 * manifest.promise.false_alarm_rate,
             "images": {"id": len(self.labels), "ood": {name: len(s.names) for name, s in self.outliers.items()}},
+            "skipped": self.skipped,
             **_rate("accuracy", right[labelled]),
             "detectors": {
                 name: {ood: self._against(name, ood) for ood in self.outliers} for name in self.inliers.scores
@@ -98,24 +105,29 @@ class Evaluation:
 
 def evaluate(
     bundle: Bundle,
-    id_folder: Path,
-    ood_folders: dict[str, Path],
+    id_source: Path,
+    ood_sources: dict[str, Path],
     *,
     with_corruptions: bool,
     with_odin: bool,
     device: str,
 ) -> Evaluation:
     manifest, detectors = bundle.manifest, load_detectors(bundle)
-    id_files, ood_files = folder_of_images(id_folder), {name: folder_of_images(f) for name, f in ood_folders.items()}
-    count = len(id_files) + sum(map(len, ood_files.values()))
+    damages = {f"{f}-{strength}": (f, strength) for f in corruptions.FAMILIES for strength in corruptions.STRENGTHS}
+    for name in damages.keys() & ood_sources.keys() if with_corruptions else ():
+        raise OodgateError(f"--corruptions makes a set named {name}. Give your --ood set another name.")
+    id_images, names = ImageSet.read(id_source), ClassNames(manifest.labels, manifest.label_ids)
+    refuse_strangers(id_images, names)
+    ood_files = {name: ImageSet.read(source).paths for name, source in ood_sources.items()}
+    count = len(id_images.paths) + sum(map(len, ood_files.values()))
     gate = open_gate(bundle, Needs(device=resolve_device(device, manifest.precision), images=count))
     with ProgressRunner(gate.backend) as runner:
 
         def scored(extracted: Extracted, names: list[str], picture: Callable[[int], Pixels]) -> ScoredSet:
-            scores, predicted = _scores(detectors, extracted)
+            scores = _scores(detectors, extracted)
             if with_odin:
                 scores["odin"] = _odin_scores(runner, map(picture, range(len(names))), len(names))
-            return ScoredSet(names, picture, predicted, scores)
+            return ScoredSet(names, picture, extracted.predicted, scores)
 
         def scored_files(extracted: Extracted) -> ScoredSet:
             paths = extracted.paths
@@ -123,33 +135,34 @@ def evaluate(
                 extracted, [p.name for p in paths], lambda i: decode(read_image(paths[i]), manifest.preprocessing)
             )
 
-        inliers = extract(runner, id_files, "In-distribution")
+        inliers = extract(runner, id_images.paths, "In-distribution")
+        labels = labels_of(id_images, inliers.paths, names, inliers.predicted)
         outliers = {name: scored_files(extract(runner, files, name)) for name, files in ood_files.items()}
         if with_corruptions:
             paths = spread(inliers.paths, _CORRUPTED_IMAGES)
             clean = decoded(runner, paths, "Images to corrupt")
-            for family, strength in itertools.product(corruptions.FAMILIES, corruptions.STRENGTHS):
-                name = f"{family}-{strength}"
+            for name, (family, strength) in damages.items():
                 picture = functools.partial(corruptions.corrupt, clean, family=family, strength=strength)
                 extracted = extract_pixels(runner, map(picture, range(len(clean))), len(clean), name)
                 outliers[name] = scored(extracted, [path.name for path in paths], picture)
-        labels = np.array(folder_labels(id_folder, inliers.paths, manifest.labels, manifest.label_ids))
-        _, novel_groups = Fingerprints.load(bundle.path / FINGERPRINTS).novel(inliers.sketches)
-        repeats = len(inliers) - len(novel_groups.unique())
-        if repeats < 0.02 * len(inliers):  # a few look-alikes turn up in any set, and move nothing
-            repeats = 0
-        else:
-            say(f"{repeats} in-distribution images repeat a fit image or each other, which flatters the figures.")
-        return Evaluation(bundle, scored_files(inliers), labels, outliers, repeats)
+        problem = wrong_order(manifest.labels, labels, inliers.predicted)
+        return Evaluation(
+            bundle, scored_files(inliers), labels, outliers, _repeats(bundle, inliers), runner.skipped, problem
+        )
 
 
-def _scores(detectors: dict[str, Detector], extracted: Extracted) -> tuple[dict[str, Scores], np.ndarray]:
-    scores, predicted = defaultdict(list), []
+def _repeats(bundle: Bundle, inliers: Extracted) -> int:
+    groups = Fingerprints.load(bundle.path / FINGERPRINTS).groups_of_new(inliers.sketches)
+    repeats = len(inliers) - len(groups[groups != REPEATS_A_FIT_IMAGE].unique())
+    return repeats if repeats >= 0.02 * len(inliers) else 0  # a few look-alikes turn up in any set, and move nothing
+
+
+def _scores(detectors: dict[str, Detector], extracted: Extracted) -> dict[str, Scores]:
+    scores = defaultdict(list)
     for features in extracted.chunks():
-        predicted.append(features.logits.argmax(1))
         for name, detector in detectors.items():
             scores[name].append(detector.score(features))
-    return {name: torch.cat(parts).double().numpy() for name, parts in scores.items()}, torch.cat(predicted).numpy()
+    return {name: torch.cat(parts).double().numpy() for name, parts in scores.items()}
 
 
 def _odin_scores(runner: ProgressRunner, images: Iterable[Pixels], count: int) -> Scores:

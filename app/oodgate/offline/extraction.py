@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from oodgate.engine.readout import NOT_FINITE
@@ -36,6 +39,10 @@ class Extracted:
 
     def __len__(self) -> int:
         return len(self.store)
+
+    @cached_property
+    def predicted(self) -> NDArray[np.int64]:
+        return np.concatenate([features.logits.argmax(1).numpy() for features in self.chunks()])
 
     def chunks(self, rows: Tensor | None = None) -> Iterable[Features]:
         return self.store.chunks(torch.arange(len(self)) if rows is None else rows)

@@ -1,8 +1,10 @@
-"""From a classifier and folders of images to a bundle."""
+"""From a classifier and images to a bundle."""
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 from safetensors.torch import save_file
 from torch import Tensor
@@ -16,12 +18,14 @@ from oodgate.engine.devices import CPU, resolve_device
 from oodgate.engine.runtimes import export
 from oodgate.engine.selection import backend_for_calibrating
 from oodgate.errors import OodgateError
-from oodgate.model.classifier import Classifier
-from oodgate.model.labels import read_labels
-from oodgate.offline import split, trials
+from oodgate.model.classifier import Classifier, ModelSource
+from oodgate.model.labels_file import read_labels
+from oodgate.offline import classifier_checks, split, trials
+from oodgate.offline.agreement import Classes
 from oodgate.offline.calibrate import promise_for
-from oodgate.offline.extraction import decoded, extract, spread
-from oodgate.offline.files import folder_labels, folder_of_images
+from oodgate.offline.extraction import Extracted, decoded, extract, spread
+from oodgate.offline.image_sets import ImageSet
+from oodgate.offline.labelling import labels_of, refuse_strangers
 from oodgate.offline.probes import PROBES
 from oodgate.offline.progress import ProgressRunner, say
 from oodgate_detectors import DetectorError
@@ -39,9 +43,10 @@ _MAX_OUTLIERS = 2000
 class FitRequest:
     model: str
     checkpoint: Path | None
+    weights: str | None
+    head_activation: str
     labels: Path | None
-    input_size: int | None
-    bit_depth: int | None
+    inputs: dict[str, Any]
     images: Path
     calibration: Path | None
     holdout: float | None
@@ -62,34 +67,24 @@ def fit(request: FitRequest) -> Manifest:
     names = [method_named(name).name for name in dict.fromkeys([request.detector, *(request.only or METHODS)])]
     check_destination(request.out, force=request.force)
     device, rate = resolve_device(request.device, request.precision), request.false_alarm_rate
-    files = folder_of_images(request.images)
-    calibration_files = folder_of_images(request.calibration) if request.calibration else []
-    outlier_files = spread(folder_of_images(request.outliers), _MAX_OUTLIERS) if request.outliers else []
-    held_out = round((request.holdout or 0) * len(files))
-    split.check_counts(len(files) - held_out, len(calibration_files) or held_out, rate)
-    labels = read_labels(request.labels) if request.labels else None
-    classifier = Classifier.load(
-        request.model, request.checkpoint, labels, input_size=request.input_size, bit_depth=request.bit_depth
-    )
+    sets = _image_sets(request)
+    outlier_files = spread(ImageSet.read(request.outliers).paths, _MAX_OUTLIERS) if request.outliers else []
+    classifier, used = _classifier(request, sets)
 
     with drafting(request.out, force=request.force) as draft:
-        int8_model, quantised_on = None, []
+        int8_model = None
         if request.precision == "int8":
-            quantised_on = spread(files, min(_QUANTISATION_IMAGES, len(files) - held_out))
             int8_model = draft / layout.INT8_MODEL
+            quantised_on = split.surely_fit_images(sets[0], request.holdout, _QUANTISATION_IMAGES)
             _quantise(classifier, quantised_on, int8_model)
+            used |= set(quantised_on)
 
         backend = backend_for_calibrating(classifier, Needs(device=device), int8_model)
         with ProgressRunner(backend) as runner:
-            images = extract(runner, files, "Fit images")
-            if request.holdout:
-                sides = split.with_holdout(
-                    images, request.holdout, set(quantised_on), request.duplicate_similarity, rate
-                )
-            else:
-                sides = split.with_calibration_set(
-                    images, extract(runner, calibration_files, "Calibration images"), request.duplicate_similarity, rate
-                )
+            titles = "Fit images", "Calibration images"
+            extracted = [extract(runner, images.paths, title) for images, title in zip(sets, titles, strict=False)]
+            classifier, labels = _checked_against_labels(classifier, sets, extracted)
+            images, sides = extracted[0], _split(request, sets[0], extracted, used)
             paths = [images.paths[row] for row in sides.fit_rows.tolist()]
             photos = decoded(runner, spread(paths, trials.PHOTOS_NEEDED), "Photos for probes")
             probes = trials.probe_features(runner, photos)
@@ -97,7 +92,7 @@ def fit(request: FitRequest) -> Manifest:
             data = FitSet(
                 images.store,
                 sides.fit_rows,
-                torch.tensor(folder_labels(request.images, paths, classifier.labels, classifier.label_ids)),
+                torch.tensor(labels[0])[sides.fit_rows],
                 sides.fit_groups,
                 request.options,
                 probes,
@@ -112,7 +107,7 @@ def fit(request: FitRequest) -> Manifest:
 
         # From here on the detectors are the stored float32 ones, exactly as they will serve.
         detectors = {name: from_state(state, tensors.__getitem__) for name, state in states.items()}
-        table = sides.calibration.table(detectors, backend, request.calibration or request.images)
+        table = sides.calibration.table(detectors, backend, labels[-1])
         for name, detector in detectors.items():
             for kind, values in zip(PROBES, detector.score(probes).chunk(len(PROBES)), strict=True):
                 table[f"{name}/probes/{kind}"] = values.clone()
@@ -132,8 +127,8 @@ def fit(request: FitRequest) -> Manifest:
             promise=promise_for(table, request.detector, rate),
             detectors=states,
             heat_map=heat_map,
-            labels=classifier.labels,
-            label_ids=classifier.label_ids,
+            labels=classifier.names.labels,
+            label_ids=classifier.names.ids,
         )
         bundle = seal(draft, manifest)
         trials.refuse_if_useless(bundle)
@@ -150,6 +145,66 @@ def fit_detectors(data: FitSet, names: list[str], tensors: dict[str, Tensor]) ->
         elif name == names[0]:
             raise DetectorError(f"{name} does not suit this model: {reason}.")
     return states
+
+
+def _image_sets(request: FitRequest) -> list[ImageSet]:
+    """The fit's, and then the calibration's if it has its own."""
+    images = ImageSet.read(request.images)
+    if request.calibration is None:
+        held_out = round((request.holdout or 0) * len(images.paths))
+        split.check_counts(len(images.paths) - held_out, held_out, request.false_alarm_rate)
+        return [images]
+    calibration = ImageSet.read(request.calibration)
+    split.check_counts(len(images.paths), len(calibration.paths), request.false_alarm_rate)
+    shared = set(images.groups.values()) & set(calibration.groups.values())
+    if shared:
+        say(f"{len(shared)} groups have both fit and calibration images, so the promise may not hold for a new group.")
+    return [images, calibration]
+
+
+def _classifier(request: FitRequest, sets: list[ImageSet]) -> tuple[Classifier, set[Path]]:
+    """The classifier, and the images that were used to choose its weights."""
+    names = read_labels(request.labels) if request.labels else None
+    source = ModelSource(request.model, request.checkpoint, names, request.inputs, request.head_activation)
+    candidates = Classifier.load_each(source)
+    for images in sets:
+        refuse_strangers(images, candidates[0].names)
+    if "," in candidates[0].record.head and request.checkpoint:
+        say(f"Taking the head for {candidates[0].record.head}. --head-activation sets what lies between its layers.")
+    if request.weights:
+        return classifier_checks.named_weights(candidates, request.weights), set()
+    if len(candidates) == 1:
+        return candidates[0], set()
+    sample = split.surely_fit_images(sets[0], request.holdout, classifier_checks.SAMPLE_IMAGES)
+    return classifier_checks.best_weights(candidates, sets[0], sample), set(sample)
+
+
+def _checked_against_labels(
+    classifier: Classifier, sets: list[ImageSet], extracted: list[Extracted]
+) -> tuple[Classifier, list[Classes]]:
+    """The classifier, with class names if it had none, and each set's labels."""
+    pairs = list(zip(sets, extracted, strict=True))
+    for images, read in pairs:
+        classifier = classifier_checks.with_names(classifier, images, read.paths, read.predicted)
+    labels = [labels_of(images, read.paths, classifier.names, read.predicted) for images, read in pairs]
+    paths = [path for read in extracted for path in read.paths]
+    predicted = np.concatenate([read.predicted for read in extracted])
+    classifier_checks.check_against_labels(classifier, paths, np.concatenate(labels), predicted)
+    return classifier, labels
+
+
+def _split(request: FitRequest, images: ImageSet, extracted: list[Extracted], used: set[Path]) -> split.Split:
+    similarity, rate = request.duplicate_similarity, request.false_alarm_rate
+    if request.holdout is None:
+        return split.with_calibration_set(extracted[0], extracted[1], similarity, rate)
+    return split.with_holdout(
+        extracted[0],
+        request.holdout,
+        users_groups=images.groups,
+        already_used=used,
+        similarity=similarity,
+        false_alarm_rate=rate,
+    )
 
 
 def _quantise(classifier: Classifier, files: list[Path], path: Path) -> None:

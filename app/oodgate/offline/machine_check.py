@@ -16,7 +16,7 @@ from oodgate.engine.runner import Read
 from oodgate.engine.selection import Gate, open_gate, scorer_for
 from oodgate.errors import OodgateError
 from oodgate.offline.extraction import spread
-from oodgate.offline.files import folder_of_images
+from oodgate.offline.image_sets import ImageSet
 from oodgate.offline.progress import ProgressRunner
 from oodgate.predictions.outcomes import Scored
 
@@ -31,7 +31,7 @@ _JPEG_DECODERS = {
 
 def findings(bundle: Bundle, device_name: str, folder: Path | None) -> Iterator[tuple[str, str]]:
     """Titled lines, each as soon as it is known. Raises where the machine is not fit."""
-    files = spread(folder_of_images(folder), _MOST_IMAGES) if folder else PICTURES
+    files = spread(ImageSet.read(folder).paths, _MOST_IMAGES) if folder else PICTURES
     device = resolve_device(device_name, bundle.manifest.precision)
     yield "Bundle", f"{bundle.manifest.id}, calibrated with {bundle.manifest.calibrated_with or 'an earlier release'}"
     gate = open_gate(bundle, Needs(device=device))

@@ -1,45 +1,61 @@
-"""An evaluation as a table for the terminal, or as one self-contained HTML file."""
+"""An evaluation as text for the terminal, as JSON, or as one self-contained HTML file."""
 
-import base64
-import io
-from typing import Any, NamedTuple
+import json
+from typing import Any
 
-import jinja2
 import numpy as np
-from PIL import Image
 
+from oodgate.offline import findings
 from oodgate.offline.evaluate import Evaluation, ScoredSet
+from oodgate.offline.thumbnails import Thumbnail, render
 from oodgate_detectors.quality import Scores
 
-_THUMBNAILS, _BINS, _RIVALS = 8, 40, 3
+_THUMBNAILS, _BINS, _RIVALS, _CLASSES_SHOWN = 8, 40, 3, 50
+_COLUMNS = {
+    "auroc": "AUROC",
+    "fpr95": "FPR95",
+    "caught": "caught",
+    "false_alarms": "false alarms",
+    "accuracy_on_accepted": "accuracy on accepted",
+}
 
 
-class Thumbnail(NamedTuple):
-    source: str
-    name: str
-    label: str
-    score: float
-
-
-def as_table(evaluation: Evaluation) -> str:
-    figures = evaluation.figures
-    active, columns = figures["detector"], ("auroc", "fpr95", "caught", "false_alarms", "accuracy_on_accepted")
+def as_text(evaluation: Evaluation) -> str:
+    """What most needs reading comes last, where a terminal leaves it."""
+    figures, classes = evaluation.figures, findings.false_alarms_by_class(evaluation)
+    active = figures["detector"]
 
     def line(name: str, row: dict[str, Any]) -> str:
-        return f"{name:20}" + "".join(f"{row[key]:14.1f}" if key in row else f"{'-':>14}" for key in columns)
+        cells = ((f"{row[key]:.1f}" if key in row else "-").rjust(len(title) + 4) for key, title in _COLUMNS.items())
+        return f"{name:22}{''.join(cells)}"
 
-    heading = "".join(f"{title:>14}" for title in ("AUROC", "FPR95", "caught", "false alarms", "accuracy"))
+    shown = classes if len(classes) <= _CLASSES_SHOWN else classes[:10]
+    accuracy = [f"\nAccuracy on all labelled images: {figures['accuracy']:.1f}%."] if "accuracy" in figures else []
     return "\n".join(
         [
-            f"{'Mean of all sets, %':20}{heading}",
+            f"{'Mean of all sets, %':22}" + "".join(f"    {title}" for title in _COLUMNS.values()),
             *(line(f"{active} *" if row["name"] == active else row["name"], row) for row in evaluation.ranking()),
             f"\n* {active} serves. By set:",
             *(line(name, row) for name, row in figures["detectors"][active].items()),
+            f"\nFalse alarms by class{'' if shown == classes else ', the worst ten'}:",
+            *(
+                f"{_printable(row.label):22.21}{row.percent:9.1f}    {row.rejected} of {row.images}"
+                + ("    beyond chance" if row.beyond_chance else "")
+                for row in shown
+            ),
+            *accuracy,
+            *(f"\nWarning: {warning}" for warning in findings.warnings(evaluation)),
         ]
     )
 
 
-def as_html(evaluation: Evaluation) -> str:
+def as_json(evaluation: Evaluation) -> str:
+    by_class = [row._asdict() for row in findings.false_alarms_by_class(evaluation)]
+    found = {"false_alarms_by_class": by_class, "warnings": findings.warnings(evaluation)}
+    return json.dumps(evaluation.figures | found, indent=2) + "\n"
+
+
+def as_html(evaluation: Evaluation) -> bytes:
     manifest, inliers, ranking = evaluation.bundle.manifest, evaluation.inliers, evaluation.ranking()
     active, threshold = manifest.detector, manifest.promise.threshold
     curves = list(dict.fromkeys([active, *(row["name"] for row in ranking)]))[: 1 + _RIVALS]
@@ -51,15 +67,20 @@ def as_html(evaluation: Evaluation) -> str:
         }
         for name, outliers in evaluation.outliers.items()
     }
-    templates = jinja2.Environment(loader=jinja2.PackageLoader("oodgate.offline", "."), autoescape=True)
-    return templates.get_template("report.html").render(
+    return render(
+        "report.html",
         manifest=manifest,
         figures=evaluation.figures,
-        repeats=evaluation.repeats,
+        warnings=findings.warnings(evaluation),
+        classes=findings.false_alarms_by_class(evaluation)[:_CLASSES_SHOWN],
         ranking=ranking,
         sets=sets,
         false_alarms=_worst(evaluation, inliers, rejected=True),
     )
+
+
+def _printable(text: str) -> str:
+    return text if text.isprintable() else repr(text)
 
 
 def _histogram(inliers: Scores, outliers: Scores, threshold: float) -> dict[str, Any]:
@@ -92,11 +113,7 @@ def _worst(evaluation: Evaluation, images: ScoredSet, *, rejected: bool) -> list
     manifest = evaluation.bundle.manifest
     scores, threshold = images.scores[manifest.detector], manifest.promise.threshold
     (rows,) = np.nonzero((scores >= threshold) == rejected)
-    thumbnails = []
-    for row in rows[np.argsort(-abs(scores[rows] - threshold))][:_THUMBNAILS]:
-        picture, file = Image.fromarray(images.picture(row)), io.BytesIO()
-        picture.thumbnail((160, 160))
-        picture.save(file, "JPEG", quality=80)
-        source = f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
-        thumbnails.append(Thumbnail(source, images.names[row], manifest.labels[images.predicted[row]], scores[row]))
-    return thumbnails
+    return [
+        Thumbnail.of(images.picture(row), images.names[row], manifest.labels[images.predicted[row]], scores[row])
+        for row in rows[np.argsort(-abs(scores[rows] - threshold))][:_THUMBNAILS]
+    ]

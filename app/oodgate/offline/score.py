@@ -17,6 +17,7 @@ from oodgate.engine.selection import open_gate
 from oodgate.engine.task import Task
 from oodgate.errors import OodgateError
 from oodgate.offline.files import image_files
+from oodgate.offline.image_lists import LIST_SUFFIXES, read_list
 from oodgate.offline.progress import ProgressRunner
 from oodgate.predictions.judge import Judge
 from oodgate.predictions.outcomes import Outcome
@@ -31,7 +32,7 @@ def predictions(
 ) -> Iterator[dict[str, Any]]:
     judge = Judge(bundle)
     threshold = judge.threshold_for(false_alarm_rate)
-    files = [file for path in paths for file in image_files(path)]
+    files = [file for path in paths for file in _files_in(path)]
     if not files:
         raise OodgateError("There are no images at the paths given.")
     gate = open_gate(bundle, Needs(device=resolve_device(device, bundle.manifest.precision), images=len(files)))
@@ -63,6 +64,11 @@ def print_csv(rows: Iterable[dict[str, Any]]) -> None:
             if problem:
                 row |= {"error": problem["code"], "message": problem["message"]}
             sheet.writerow({"number": number} | {column: _as_text(value) for column, value in row.items()})
+
+
+def _files_in(path: Path) -> list[Path]:
+    is_list = path.suffix.lower() in LIST_SUFFIXES and path.is_file()
+    return [entry.path for entry in read_list(path)] if is_list else image_files(path)
 
 
 def _as_text(value: object) -> object:

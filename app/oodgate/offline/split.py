@@ -1,17 +1,20 @@
 """Which images fit the detectors, and which set the threshold."""
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from oodgate.errors import OodgateError
 from oodgate.offline.calibration_set import CalibrationSet
-from oodgate.offline.duplicates import Fingerprints, first_of_each
+from oodgate.offline.duplicates import Fingerprints, first_of_each, joined
 from oodgate.offline.extraction import Extracted
+from oodgate.offline.image_sets import ImageSet
 from oodgate.offline.progress import say
-from oodgate_detectors.calibration import threshold_rank
+from oodgate_detectors.calibration import REPEATS_A_FIT_IMAGE, threshold_rank
 from oodgate_detectors.fitset import MIN_IMAGES
 
 
@@ -29,36 +32,70 @@ def check_counts(fit: int, calibration: int, false_alarm_rate: float) -> None:
         raise OodgateError(f"A fit needs at least {MIN_IMAGES} distinct fit images, and there are {fit}.")
 
 
+def surely_fit_images(images: ImageSet, holdout: float | None, most: int) -> list[Path]:
+    """A sample for choices that are made before the split. It is taken group by group, to leave others to hold out."""
+    by_group = defaultdict(list)
+    for path in images.paths:
+        by_group[images.groups.get(path, path) if holdout else path].append(path)
+    groups = list(by_group.values())
+    shuffled = [path for index in np.random.default_rng(0).permutation(len(groups)) for path in groups[index]]
+    share = 0.75 * (1 - holdout) if holdout else 1
+    return shuffled[: min(most, round(share * len(shuffled)))]
+
+
 def with_calibration_set(
     images: Extracted, calibration: Extracted, similarity: float, false_alarm_rate: float
 ) -> Split:
     fingerprints = Fingerprints.of(images.sketches, similarity)
-    groups = _groups(fingerprints)
+    groups = _duplicate_groups(fingerprints)
     chosen = CalibrationSet.apart_from(fingerprints, calibration, false_alarm_rate)
     check_counts(len(groups.unique()), len(chosen.distinct_rows), false_alarm_rate)
     return Split(torch.arange(len(images)), groups, fingerprints, chosen)
 
 
 def with_holdout(
-    images: Extracted, fraction: float, already_used: set[Path], similarity: float, false_alarm_rate: float
+    images: Extracted,
+    fraction: float,
+    *,
+    users_groups: dict[Path, str],
+    already_used: set[Path],
+    similarity: float,
+    false_alarm_rate: float,
 ) -> Split:
-    """Holds out whole groups of near-duplicates."""
+    """Keeps near-duplicates on one side, and each of the user's groups too."""
     fingerprints = Fingerprints.of(images.sketches, similarity)
-    groups = _groups(fingerprints)
-    firsts = first_of_each(groups)
-    used_groups = groups[torch.tensor([path in already_used for path in images.paths])]
-    free = firsts[~torch.isin(groups[firsts], used_groups)]
-    shuffled = free[torch.randperm(len(free), generator=torch.Generator().manual_seed(0))]
-    held_out = shuffled[: round(fraction * len(firsts))].sort().values
-    check_counts(len(firsts) - len(held_out), len(held_out), false_alarm_rate)
-    calibrates = torch.isin(groups, groups[held_out])
-    (fit_rows,), (calibration_rows,) = torch.where(~calibrates), torch.where(calibrates)
+    groups = _duplicate_groups(fingerprints)
+    units = joined(groups, [users_groups.get(path) for path in images.paths])
+    firsts, shuffle = first_of_each(groups), torch.Generator().manual_seed(0)
+    used = units[torch.tensor([path in already_used for path in images.paths])]
+    calibrates = torch.isin(units, _about_a_share(units[firsts], fraction, used, shuffle))
+    held_out = int(calibrates[firsts].sum())
+    if users_groups:
+        say(f"Holding out {len(units[calibrates].unique())} of {len(units.unique())} groups, with {held_out} images.")
+    check_counts(len(firsts) - held_out, held_out, false_alarm_rate)
+
+    # A scene that recurs in traffic may have fallen on the fit's side. Its share of the repeats stands in for it.
+    repeats = ~calibrates & (torch.rand(len(images), generator=shuffle) < fraction)
+    repeats[firsts] = False
+    (fit_rows,), (rows,) = torch.where(~calibrates), torch.where(calibrates | repeats)
+    calibration = CalibrationSet(images, rows, groups.masked_fill(repeats, REPEATS_A_FIT_IMAGE)[rows])
     fit_fingerprints = replace(fingerprints, codes=fingerprints.codes[fit_rows])
-    calibration = CalibrationSet(images, calibration_rows, groups[calibration_rows])
     return Split(fit_rows, groups[fit_rows], fit_fingerprints, calibration)
 
 
-def _groups(fingerprints: Fingerprints) -> Tensor:
+def _about_a_share(units: Tensor, fraction: float, barred: Tensor, shuffle: torch.Generator) -> Tensor:
+    """Whole units, drawn at random while that brings their images closer to the share. `units` has one an image."""
+    sizes, wanted, chosen = units.bincount(), round(fraction * len(units)), list[int]()
+    sizes[barred] = 0
+    order = torch.randperm(len(sizes), generator=shuffle)
+    for unit, size in zip(order.tolist(), sizes[order].tolist(), strict=True):
+        if 0 < size < 2 * wanted:
+            chosen.append(unit)
+            wanted -= size
+    return torch.tensor(chosen, dtype=torch.long)
+
+
+def _duplicate_groups(fingerprints: Fingerprints) -> Tensor:
     groups = fingerprints.groups()
     distinct = len(groups.unique())
     if distinct < len(groups):

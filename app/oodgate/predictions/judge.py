@@ -26,7 +26,7 @@ class Judge:
 
     def relative(self, score: float) -> float:
         """On a scale that means the same for every detector: 0 at the calibration median, 1 at the threshold."""
-        median = self.calibration.scores[self.threshold.n // 2]
+        median = self.calibration.scores[len(self.calibration.scores) // 2]
         return (score - median) / max(self.threshold.value - median, 1e-12)
 
     def reply(self, outcome: Outcome, threshold: Threshold) -> Prediction | ErrorReply:

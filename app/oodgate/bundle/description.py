@@ -1,0 +1,65 @@
+"""A bundle in words, as `fit`, `calibrate` and `inspect` print it."""
+
+from oodgate.bundle.manifest import ModelRecord
+from oodgate.bundle.reader import Bundle
+from oodgate.bundle.summary import summarise
+from oodgate.errors import BundleError
+from oodgate.imaging.preprocessing import Preprocessing
+
+
+def describe(bundle: Bundle) -> dict[str, str]:
+    """Lines by their titles."""
+    manifest, facts = bundle.manifest, summarise(bundle)
+    model, promise, samples, heat = manifest.model, manifest.promise, manifest.samples, manifest.heat_map
+    lines = {
+        "Bundle": f"{manifest.id} (format {manifest.format_version})",
+        "Model": f"{model.name}, {manifest.precision}" + (f", {model.pooling} pooling" if model.pooling else ""),
+        "Head": model.head,
+        "Classes": f"{len(manifest.labels)}: {', '.join(map(repr, manifest.labels[:5]))}"
+        + (" and more" if len(manifest.labels) > 5 else ""),
+        "Weights": _weights(model),
+        "Input": _geometry(manifest.preprocessing),
+        "Pixels": _scaling(manifest.preprocessing),
+        "Images": f"{samples.fit} fit, {samples.calibration} calibration, {samples.outliers} outliers",
+        "Calibrated": f"with {manifest.calibrated_with or 'an earlier release'}",
+        "Accuracy": _accuracy(bundle),
+        "Detector": manifest.detector,
+        "Threshold": f"{promise.threshold:.6g} (k = {promise.k} of n = {promise.n})",
+        "Promise": f"at most {100 * promise.false_alarm_rate:g}% false alarms, "
+        f"with {promise.confidence:.0%} confidence",
+        "Probes caught": ", ".join(f"{kind} {p['caught']}/{p['of']}" for kind, p in facts["probes"].items()),
+        "Heat map": ("served" if heat.subspace else "left out")
+        + f": it found {heat.hits} of {heat.trials} pasted patches, where chance is {heat.chance:.0%}",
+        "Holds": ", ".join(manifest.detectors).replace("pca-fusion", f"pca-fusion (as {facts['pca_fusion_is']})"),
+    }
+    return {title: text for title, text in lines.items() if text}
+
+
+def _weights(model: ModelRecord) -> str:
+    origin = f", from the checkpoint's {model.weights}" if model.weights else ""
+    return f"sha256 {model.weights_sha256}, {'in the bundle' if model.bundled else 'from the hub'}{origin}"
+
+
+def _geometry(own: Preprocessing) -> str:
+    width, height = own.scaled_size
+    resize = {"center": "to cover", "squash": "to exactly", "border": "to fit in"}[own.crop_mode]
+    return (
+        f"{own.width}x{own.height} (width x height), {own.interpolation}, {own.crop_mode} crop of {own.crop_pct:g} "
+        f"after a resize {resize} {width}x{height}"
+    )
+
+
+def _scaling(own: Preprocessing) -> str:
+    mean, std = (" ".join(f"{value:g}" for value in values) for values in (own.mean, own.std))
+    return f"mean {mean}, std {std}" + (f", {own.bit_depth}-bit data in 16-bit files" if own.bit_depth else "")
+
+
+def _accuracy(bundle: Bundle) -> str:
+    try:
+        images = bundle.calibration_images()
+    except BundleError as error:
+        return f"not known. {error}"
+    labelled = (images.label >= 0) & (images.group >= 0)
+    if not labelled.any():
+        return "not known, since the calibration images have no labels"
+    return f"{(images.predicted == images.label)[labelled].mean():.1%} on {labelled.sum()} labelled calibration images"

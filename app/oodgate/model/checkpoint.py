@@ -1,0 +1,87 @@
+"""A checkpoint file as people save them: its tensors, and whatever it says of its training."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from torch import Tensor
+
+from oodgate.errors import ModelError
+from oodgate.model.unpickling import plain, unpickle
+
+SAVE_THE_WEIGHTS = "save the timm model's weights with torch.save(model.state_dict(), 'weights.pth'), and give that"
+
+_OTHER_FORMATS = {
+    ".onnx": "an ONNX graph",
+    ".xml": "an OpenVINO graph",
+    ".pt2": "a torch.export program",
+    **dict.fromkeys([".engine", ".plan", ".trt"], "a TensorRT engine"),
+    **dict.fromkeys([".h5", ".hdf5", ".keras", ".pb", ".tflite"], "a TensorFlow or Keras model"),
+}
+_SETTINGS_KEYS = "args", "hyper_parameters", "hparams", "config", "cfg", "data_config", "pretrained_cfg"
+_DEEPEST = 6
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    tensors: dict[str, Tensor]  # by their whole dotted path through the file's dicts
+    settings: list[dict[Any, Any]]  # the dicts in which a trainer may have kept its options
+
+    @classmethod
+    def read(cls, path: Path) -> "Checkpoint":
+        refuse_other_formats(path)
+        content = _content(path)
+        dicts = dict(_dicts_in(content))
+        tensors = {
+            f"{prefix}{key}": value
+            for prefix, entries in dicts.items()
+            for key, value in entries.items()
+            if isinstance(value, Tensor)
+        }
+        has_weights = any(name.endswith(".weight") for name in tensors)
+        if not has_weights and any("_modules" in entries for entries in dicts.values()):
+            raise ModelError(f"{path} is a whole pickled model, whose code is never run: {SAVE_THE_WEIGHTS}.")
+        settings = [entries for prefix, entries in dicts.items() if prefix.partition(".")[0] in _SETTINGS_KEYS]
+        return cls(path, tensors, [*settings, dicts.get("", {})])
+
+    def setting(self, *names: str) -> Any:
+        """The first value that was saved under any of these names, or None."""
+        values = (plain(entries.get(name)) for name in names for entries in self.settings)
+        return next((value for value in values if value not in (None, "", [], {})), None)
+
+
+def refuse_other_formats(path: Path) -> None:
+    kind = _OTHER_FORMATS.get(path.suffix.lower())
+    if kind:
+        raise ModelError(f"{path} is {kind}, and oodgate needs a timm model's PyTorch weights: {SAVE_THE_WEIGHTS}.")
+
+
+def _content(path: Path) -> object:
+    with path.open("rb") as file:
+        start = file.read(40)
+    if start.startswith(b"version https://git-lfs"):
+        raise ModelError(f"{path} is a Git LFS pointer, not the weights: run `git lfs pull`.")
+    try:
+        return safetensors.torch.load_file(path) if start[8:9] == b"{" else unpickle(path)
+    except Exception as error:  # a damaged pickle raises anything
+        cause = str(error).partition("\n")[0][:200].rstrip(".") or type(error).__name__
+        raise ModelError(f"{path} is not a whole PyTorch checkpoint ({cause}): {SAVE_THE_WEIGHTS}.") from error
+
+
+def _dicts_in(content: object) -> Iterator[tuple[str, dict[Any, Any]]]:
+    """Each dict with its dotted prefix, outermost first. A pickled module is given, but not entered."""
+    level: list[tuple[str, Any]] = [("", content)]
+    seen = set()
+    for _ in range(_DEEPEST):
+        deeper = []
+        for prefix, value in level:
+            entries = value.get("_content", value) if isinstance(value, dict) else None
+            if isinstance(entries, dict) and id(entries) not in seen:
+                seen.add(id(entries))
+                yield prefix, entries
+                if "_modules" not in entries:
+                    deeper += [(f"{prefix}{key}.", item) for key, item in entries.items()]
+        level = deeper

@@ -1,0 +1,153 @@
+"""Creating timm networks with their real weights. Every path loads all of them or raises."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from huggingface_hub import constants as hub_settings
+from timm.models._hub import _get_global_pool
+
+from oodgate.bundle.manifest import ModelRecord
+from oodgate.errors import ModelError
+from oodgate.model import folder
+from oodgate.model.checkpoint import Checkpoint, refuse_other_formats
+from oodgate.model.weights import Architecture, WeightSet, network_with, weight_sets
+
+LOCAL = "local-dir:"
+ACTIVATION_KEY = "head_activation"  # in a model folder's config, where its head is one that timm cannot build
+
+_NOT_ABOUT_SHAPE = re.compile(r"pretrained.*|checkpoint_path|cache_dir|device|dtype|num_classes")
+
+
+def timm_name(given: str) -> str:
+    if timm.is_model(given) and not Path(given).is_file():
+        return given
+    if Path(given).is_file():
+        refuse_other_formats(Path(given))
+        raise ModelError(f"{given} is a file: give it as --checkpoint, and its timm architecture as --model.")
+    return LOCAL + given if Path(given).is_dir() else given
+
+
+def config_of(name: str) -> dict[str, Any]:
+    """A local folder's config. Other models have none to read."""
+    return folder.read_config(Path(name.removeprefix(LOCAL))) if name.startswith(LOCAL) else {}
+
+
+def with_own_weights(name: str, size: tuple[int, int] | None = None) -> Any:
+    """A published model, or a folder's."""
+    config = config_of(name)
+    with _explained(name):
+        architecture = _architecture(name, size, {})
+        if ACTIVATION_KEY in config:
+            saved = Checkpoint.read(Path(name.removeprefix(LOCAL), folder.WEIGHTS))
+            return network_with(weight_sets(saved, architecture)[0], architecture, config[ACTIVATION_KEY])
+        network = architecture.create(pretrained=True)
+        if network.num_classes == 1:
+            network = network_with(WeightSet("", network.state_dict(), {}), architecture, "none")
+            network.had_one_logit = True
+        return network
+
+
+def from_checkpoint(name: str, checkpoint: Checkpoint, size: tuple[int, int] | None, activation: str) -> dict[str, Any]:
+    """A network for each distinct set of weights, by the set's name."""
+    name = _as_trained(name, checkpoint)
+    with _explained(f"{name} with {checkpoint.path}"):
+        architecture = _architecture(name, size, _arguments_in(checkpoint, name))
+        sets = weight_sets(checkpoint, architecture)
+        return {weights.name: network_with(weights, architecture, activation) for weights in sets}
+
+
+def recorded(record: ModelRecord, bundled_at: Path) -> Any:
+    """The network that a bundle was fitted on."""
+    name = f"{LOCAL}{bundled_at}" if record.bundled else record.name
+    try:
+        with _hub_offline():  # a restart must not wait for the hub, nor fail because the hub has newer weights
+            return _with_hash(name, record)
+    except ModelError:
+        return _with_hash(name, record)
+
+
+def pooling_of(network: Any) -> str:
+    pooling = _get_global_pool(network)
+    return pooling if isinstance(pooling, str) else ""
+
+
+def weights_hash(network: torch.nn.Module) -> str:
+    """Of the tensors' contents alone, so that a timm release that renames layers does not void a bundle."""
+    tensors = (t.contiguous() for t in network.state_dict().values() if t.is_floating_point())
+    return hashlib.sha256(b"".join(sorted(hashlib.sha256(t.numpy().data).digest() for t in tensors))).hexdigest()
+
+
+def _with_hash(name: str, record: ModelRecord) -> Any:
+    network = with_own_weights(name)
+    found = weights_hash(network)
+    if found != record.weights_sha256:
+        raise ModelError(
+            f"The weights of {record.name} have the hash {found}, but the bundle was fitted on "
+            f"{record.weights_sha256}. Its threshold does not hold for other weights; fit again."
+        )
+    return network
+
+
+@contextmanager
+def _hub_offline() -> Iterator[None]:
+    before, hub_settings.HF_HUB_OFFLINE = hub_settings.HF_HUB_OFFLINE, True
+    try:
+        yield
+    finally:
+        hub_settings.HF_HUB_OFFLINE = before
+
+
+def _architecture(name: str, size: tuple[int, int] | None, arguments: dict[str, Any]) -> Architecture:
+    pooling = config_of(name).get("global_pool")
+    if size or pooling:
+        usual = Architecture(name, arguments).skeleton
+        if size and usual.pretrained_cfg.get("fixed_input_size"):
+            arguments = arguments | {"img_size": size[0] if size[0] == size[1] else size}
+        if pooling and pooling != pooling_of(usual):  # timm writes this key, and never reads it
+            arguments = {"global_pool": pooling} | arguments
+    return Architecture(name, arguments)
+
+
+def _as_trained(name: str, checkpoint: Checkpoint) -> str:
+    """The name with the tag that training used, since preprocessing differs between an architecture's tags."""
+    saved = checkpoint.setting("arch", "model_name", "model")
+    if not (isinstance(saved, str) and timm.is_model(saved) and timm.is_model(name)):
+        return name
+    if saved.partition(".")[0] != name.partition(".")[0]:
+        raise ModelError(f"{checkpoint.path} says that it holds {saved}, not {name}: give --model {saved}.")
+    return name if "." in name else saved
+
+
+def _arguments_in(checkpoint: Checkpoint, name: str) -> dict[str, Any]:
+    """What the network was created with, as far as its trainer's options and its tensors show."""
+    usual = Architecture(name, {}).skeleton
+    arguments = {"global_pool": checkpoint.setting("gp", "global_pool"), "bn_eps": checkpoint.setting("bn_eps")}
+    if "fc_norm.weight" not in usual.state_dict() and any(k.endswith("fc_norm.weight") for k in checkpoint.tensors):
+        arguments["global_pool"] = arguments["global_pool"] or "avg"  # only a ViT that averages has this layer
+    first = usual.pretrained_cfg["first_conv"]
+    first_key = f".{first if isinstance(first, str) else first[0]}.weight"
+    channels = [tensor.shape[1] for key, tensor in checkpoint.tensors.items() if f".{key}".endswith(first_key)]
+    if channels and min(channels) < 8:
+        arguments["in_chans"] = min(channels) if min(channels) != 3 else None
+    extra = json.loads(json.dumps(checkpoint.setting("model_kwargs") or {}))
+    arguments |= {key: value for key, value in extra.items() if not _NOT_ABOUT_SHAPE.fullmatch(key)}
+    return {key: value for key, value in arguments.items() if value is not None}
+
+
+@contextmanager
+def _explained(source: str) -> Iterator[None]:
+    try:
+        yield
+    except ModelError:
+        raise
+    except Exception as error:  # timm, torch and the hub client raise many types
+        if isinstance(error, KeyError) and error.args == ("architecture",):
+            raise ModelError(f"{source} {folder.NOT_TIMM}") from error
+        raise ModelError(f"Cannot load {source}: {str(error)[:600] or type(error).__name__}") from error

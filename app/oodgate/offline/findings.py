@@ -1,0 +1,79 @@
+"""What an evaluation shows that the user should act on."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import bdtrc, ndtri
+
+from oodgate.offline.evaluate import Evaluation
+from oodgate_detectors.quality import auroc_gain
+
+_SIGNIFICANCE = 0.05  # for all classes together, and for all detectors together
+_GAIN_WORTH_SWITCHING = 1.0  # AUROC points
+
+
+class ClassAlarms(NamedTuple):
+    label: str
+    rejected: int
+    images: int
+    beyond_chance: bool
+
+    @property
+    def percent(self) -> float:
+        return 100 * self.rejected / self.images
+
+
+def false_alarms_by_class(evaluation: Evaluation) -> list[ClassAlarms]:
+    """The worst first. An image with no label counts for its predicted class."""
+    manifest, inliers = evaluation.bundle.manifest, evaluation.inliers
+    classes = np.where(evaluation.labels < 0, inliers.predicted, evaluation.labels)
+    counts = np.bincount(classes)
+    rejections = np.bincount(classes, inliers.scores[manifest.detector] >= manifest.promise.threshold).astype(int)
+    level, rate = _SIGNIFICANCE / np.count_nonzero(counts), manifest.promise.false_alarm_rate
+    rows = [
+        ClassAlarms(label, rejected, images, bool(bdtrc(rejected - 1, images, rate) < level))
+        for label, rejected, images in zip(manifest.labels, rejections.tolist(), counts.tolist(), strict=False)
+        if images
+    ]
+    return sorted(rows, key=lambda row: (not row.beyond_chance, -row.percent, -row.images))
+
+
+def warnings(evaluation: Evaluation) -> list[str]:
+    figures, found = evaluation.figures, []
+    served, promised = figures["at_threshold"][figures["detector"]], figures["promised_false_alarms"]
+    if served["false_alarms_ci"][0] > promised:
+        found.append(
+            f"The promise is broken: {served['false_alarms']:.1f}% false alarms, where at most {promised:g}% were "
+            "promised. These images are unlike the calibration images: run `oodgate calibrate` on some like them."
+        )
+    hit = [f"{c.label!r} ({c.rejected} of {c.images})" for c in false_alarms_by_class(evaluation) if c.beyond_chance]
+    if hit:
+        found.append(
+            f"Rejected more often than chance explains: {', '.join(hit[:10])}. The promise covers all classes "
+            "together. Fit on more images of these, like the ones that you serve."
+        )
+    found += _better_detector(evaluation)
+    if evaluation.skipped:
+        found.append(f"Unreadable files left out of these figures: {evaluation.skipped}.")
+    if evaluation.repeats:
+        found.append(
+            f"{evaluation.repeats} in-distribution images repeat a fit image or each other, which flatters the figures."
+        )
+    if evaluation.wrong_order:
+        found.append(evaluation.wrong_order)
+    return found
+
+
+def _better_detector(evaluation: Evaluation) -> list[str]:
+    manifest, sets = evaluation.bundle.manifest, evaluation.outliers.values()
+    scores = {name: (evaluation.inliers.scores[name], [s.scores[name] for s in sets]) for name in manifest.detectors}
+    needed = ndtri(1 - _SIGNIFICANCE / len(scores))
+    gains = {name: auroc_gain(own, scores[manifest.detector]) for name, own in scores.items()}
+    clear = {name: gain for name, (gain, error) in gains.items() if gain >= max(_GAIN_WORTH_SWITCHING, needed * error)}
+    if not clear:
+        return []
+    best = max(clear, key=clear.__getitem__)
+    return [
+        f"{best} does clearly better than {manifest.detector} on these sets, by {clear[best]:.1f} points of AUROC. "
+        f"If they are like what you must reject, switch with `oodgate calibrate --detector {best}`."
+    ]

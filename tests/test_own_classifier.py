@@ -1,0 +1,157 @@
+"""The commands, with a classifier that was really trained, set up rightly and wrongly."""
+
+import json
+import shutil
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import timm
+import torch
+from benchmarks.inputs import encoded, made_up_photo
+from PIL import Image
+from torch.nn import functional
+
+from helpers import folder_of, page_of_text
+from helpers import in_process_oodgate as oodgate
+from oodgate.bundle.reader import Bundle
+
+pytestmark = pytest.mark.slow
+NAMES = ["red", "green", "blue"]
+INPUT = "--input-size", 3, 48, 64, "--crop-pct", 1, "--crop-mode", "squash", "--interpolation", "bilinear"
+SCALING = "--mean", 0, 0, 0, "--std", 1
+
+
+def tinted(seed):
+    pixels = np.array(made_up_photo(seed, 64, 48)) // 2
+    pixels[..., seed % 3] += 100
+    return pixels
+
+
+def labelled(folder, seeds, names=NAMES):
+    for number, name in enumerate(names):
+        folder_of(folder / name, (encoded(Image.fromarray(tinted(s)), "PNG") for s in seeds if s % 3 == number))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def user(tmp_path_factory):
+    root = tmp_path_factory.mktemp("user")
+    torch.manual_seed(0)
+    network = timm.create_model("test_resnet", num_classes=3)
+    untrained = {key: tensor.clone() for key, tensor in network.state_dict().items()}
+    inputs, optimiser = (
+        torch.tensor(np.stack(list(map(tinted, range(90))))),
+        torch.optim.Adam(network.parameters(), 3e-3),
+    )
+    for _ in range(60):
+        batch = torch.randint(90, (24,))
+        optimiser.zero_grad()
+        functional.cross_entropy(network(inputs[batch].permute(0, 3, 1, 2) / 255), batch % 3).backward()
+        optimiser.step()
+    torch.save({"state_dict": network.state_dict(), "state_dict_ema": untrained}, root / "two.pth")
+    torch.save(network.state_dict(), root / "one.pth")
+    (root / "labels.txt").write_text("\n".join(NAMES))
+    return SimpleNamespace(root=root, network=network.eval(), images=labelled(root / "images", range(240)))
+
+
+def fit(user, out, *options, checkpoint="one.pth", images=None, ok=True):
+    given = "--model", "test_resnet", "--checkpoint", user.root / checkpoint, "--images", images or user.images
+    given += "--holdout", 0.5, "--duplicate-similarity", 1  # images of one tint are much alike
+    result = oodgate("fit", *given, "--only", "msp", *INPUT, *options, "--out", out, ok=ok)
+    assert out.exists() == ok
+    return result.output
+
+
+@pytest.fixture(scope="module")
+def own_bundle(user):
+    said = fit(user, user.root / "bundle", *SCALING, "--labels", user.root / "labels.txt", checkpoint="two.pth")
+    assert "Using the weights in state_dict. " in said
+    assert "The classifier is right on 100.0% of 240 labelled images" in said
+    return user.root / "bundle"
+
+
+def test_the_bundle_gives_the_training_loops_answers_and_says_how(user, own_bundle, tmp_path):
+    files = sorted(labelled(tmp_path, range(1000, 1012)).rglob("*.jpg"))
+    (tmp_path / "list.txt").write_text("\n".join(map(str, files)))
+    rows = list(map(json.loads, oodgate("score", "--bundle", own_bundle, tmp_path / "list.txt").stdout.splitlines()))
+    inputs = torch.tensor(np.stack([np.array(Image.open(file)) for file in files])).permute(0, 3, 1, 2) / 255
+    expected = user.network(inputs).softmax(1).max(1)
+    assert [row["label"] for row in rows] == [NAMES[index] for index in expected.indices]
+    assert [row["confidence"] for row in rows] == pytest.approx(expected.values.tolist(), abs=1e-4)
+    said = oodgate("inspect", "--bundle", own_bundle).stdout
+    for fact in (
+        "64x48",
+        "bilinear, squash crop of 1",
+        "mean 0 0 0, std 1 1 1",
+        "avg pooling",
+        "checkpoint's state_dict",
+    ):
+        assert fact in said
+
+
+def test_labels_in_the_wrong_order_stop_the_fit_and_the_order_shown_mends_it(user, tmp_path):
+    (tmp_path / "labels.txt").write_text("\n".join(sorted(NAMES)))
+    options = *SCALING, "--labels", tmp_path / "labels.txt"
+    said = fit(user, tmp_path / "out", *options, ok=False)
+    (tmp_path / "labels.txt").write_text(said.partition("this order:\n")[2])
+    fit(user, tmp_path / "out", *options)
+    assert Bundle.open(tmp_path / "out").manifest.labels == NAMES
+
+
+def test_folders_numbered_from_1_become_the_class_names(user, tmp_path):
+    fit(user, tmp_path / "out", *SCALING, images=labelled(tmp_path / "images", range(150), list("123")))
+    bundle = Bundle.open(tmp_path / "out")
+    assert bundle.manifest.labels == ["1", "2", "3"]
+    assert (bundle.calibration_images().label == bundle.calibration_images().predicted).all()
+
+
+def test_other_wrong_set_ups_stop_with_their_cause(user, tmp_path):
+    out, labels = tmp_path / "out", ("--labels", user.root / "labels.txt")
+    assert "with --mean " in fit(user, out, *labels, ok=False)
+    two = {"checkpoint": "two.pth", "ok": False}
+    assert "no better than guessing" in fit(user, out, *labels, *SCALING, "--weights", "state_dict_ema", **two)
+    assert "The model has state_dict, state_dict_ema" in fit(user, out, "--weights", "ema", **two)
+    flat = labelled(tmp_path / "flat", range(150), ["x/0", "x/00", "x/000"])
+    assert "choose with --weights" in fit(user, out, *labels, *SCALING, images=flat, **two)
+    folder_of(shutil.copytree(user.images, tmp_path / "images") / "yoghurt", [page_of_text(0)])
+    assert "No class is named 'yoghurt'" in fit(user, out, *labels, images=tmp_path / "images", ok=False)
+
+
+def test_calibrating_on_strange_images_stops_until_they_are_trusted(own_bundle, tmp_path, page):
+    images, out = labelled(tmp_path / "traffic", range(2000, 2180)), tmp_path / "new"
+    calibrate = "calibrate", "--bundle", own_bundle, "--images", images, "--out", out
+    clean = oodgate(*calibrate).output
+    assert all(words in clean for words in ("Old threshold", "New threshold", "The old bundle rejects"))
+    before = Bundle.open(out).manifest
+    folder_of(images, map(page_of_text, range(20)))
+    (images / "000.jpg").rename(images / "<img src=x onerror=alert(1)>.jpg")
+    assert "--trust-images" in oodgate(*calibrate, "--force", ok=False).output
+    assert Bundle.open(out).manifest == before
+
+    page.goto((tmp_path / "new-review.html").as_uri())
+    assert page.get_by_text("<img src=x onerror=alert(1)>.jpg").is_visible()
+    assert page.evaluate("[...document.images].filter(image => image.naturalWidth > 0).length") >= 20
+    oodgate(*calibrate, "--force", "--trust-images", "--duplicate-similarity", 1)
+    trusted = Bundle.open(out).manifest
+    assert (trusted.promise.threshold > before.promise.threshold, trusted.samples.calibration) == (True, 200)
+
+
+def test_evaluate_says_in_the_terminal_what_is_wrong(own_bundle, tmp_path):
+    inliers, outliers = labelled(tmp_path / "id", range(3000, 3090)), tmp_path / "ood"
+    evaluate = "evaluate", "--bundle", own_bundle, "--id", inliers, "--ood", f"blur-1={outliers}"
+    folder_of(outliers, map(page_of_text, range(40)))
+    assert "Warning" not in oodgate(*evaluate).stdout
+    assert "Give your --ood set another name" in oodgate(*evaluate, "--corruptions", ok=False).output
+
+    oodgate("calibrate", "--bundle", own_bundle, "--detector", "msp", "--out", tmp_path / "msp")
+    vivid = (Image.fromarray(tinted(seed) * np.uint8([1, 0, 0])) for seed in range(4002, 4122, 3))
+    folder_of(outliers, map(encoded, vivid))  # the classifier is surer than ever of these
+    assert "auto does clearly better than msp" in oodgate(*evaluate, "--bundle", tmp_path / "msp").stdout
+
+    folder_of(inliers / "green", [b"broken", *map(page_of_text, range(20))])
+    said = oodgate(*evaluate, "--json", tmp_path / "out.json").stdout
+    for words in "The promise is broken", "chance explains: 'green' (", "left out of these figures: 1", "on accepted":
+        assert words in said
+    by_class = json.loads((tmp_path / "out.json").read_text())["false_alarms_by_class"]
+    assert [row["label"] for row in by_class if row["beyond_chance"]] == ["green"]
