@@ -62,12 +62,11 @@ class Model:
             classifier = Classifier.from_bundle(bundle)
             self.encode, self.scorer = self.encode_eagerly, scorer_for(bundle, classifier, self.device)
             self.backbone = classifier.backbone.to(self.device)
-            self.backbone.dtype = torch.float16 if self.device.type == "cuda" else torch.float32
-            self.backbone.network.to(self.backbone.dtype, memory_format=torch.channels_last)
+            self.backbone.cast(torch.float16 if self.device.type == "cuda" else torch.float32)
         torch.set_num_threads(1 if setup.our_runtime else setup.threads)
 
     def encode_eagerly(self, images: list[Tensor]) -> Encoded:
-        return Encoded(*self.backbone(torch.stack(images).to(self.device)))
+        return Encoded.of(*self.backbone(torch.stack(images).to(self.device)))
 
     @torch.inference_mode()
     def __call__(self, images: list[Tensor]) -> list[dict[str, Any]]:

@@ -22,11 +22,13 @@ class World:
     def inliers(self, count):
         labels = torch.arange(count) % len(self.means)
         pooled = (1 + self.means[labels] + self.normal(count, len(self.mixing)) @ self.mixing).relu()
-        return Features(pooled, 1 + self.normal(count, 16).abs() / 5, self.head)
+        reference = self.means[labels, :8] + self.normal(count, 8) / 4
+        stage = 1 + (self.means[labels, :1] + self.normal(count, 16)).abs() / 5
+        return Features(pooled, stage, self.head, reference)
 
     def outliers(self, count):
         stage = torch.cat([2 + self.normal(count, 8).abs(), self.normal(count, 8).abs()], 1)
-        return Features(self.normal(count, len(self.mixing)).relu() + 0.01, stage, self.head)
+        return Features(self.normal(count, len(self.mixing)).relu() + 0.01, stage, self.head, self.normal(count, 8))
 
     def fit_set(self, features, outliers=None, **options):
         store, rows = FeatureStore(self.head), torch.arange(len(features))

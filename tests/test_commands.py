@@ -16,13 +16,15 @@ from oodgate.cli import main
 from oodgate.offline.score import predictions
 from oodgate_detectors.registry import METHODS
 
+OWN_METHODS = {name for name in METHODS if not name.startswith("reference-")}
+
 
 def lines(result):
     return [json.loads(line) for line in result.stdout.splitlines()]
 
 
 def test_a_plain_fit_holds_every_detector(bundle):
-    assert set(Bundle.open(bundle).manifest.detectors) == set(METHODS)
+    assert set(Bundle.open(bundle).manifest.detectors) == OWN_METHODS
     assert "at most 5% false alarms, with 95% confidence" in oodgate("inspect", "--bundle", bundle).stdout
     assert all(path.stat().st_mode & 0o044 == 0o044 for path in bundle.rglob("*"))
 
@@ -142,11 +144,13 @@ def test_evaluate_and_its_report(bundle, server, tmp_path, page):
         *outputs,
     )
     figures = json.loads((tmp_path / "out.json").read_text())
-    assert set(figures["detectors"]) == {*METHODS, "odin"}
+    assert set(figures["detectors"]) == {*OWN_METHODS, "odin"}
     auto = figures["detectors"]["auto"]
     assert auto["<b>text"]["auroc_ci"][0] < auto["<b>text"]["auroc"] > 90
     assert auto["<b>text"]["caught"] == pytest.approx(100 * 10 / 11, abs=0.01)
     assert auto["blur-5"]["auroc"] >= auto["blur-1"]["auroc"]
+    changes = {name: after["deviations_moved"] for name, after in figures["harmless_changes"].items()}
+    assert changes["unchanged"] == 0 < changes["jpeg-75"] < 3 > changes["thumbnail"] > 0
     assert (len(auto), figures["accuracy"]) == (11, 66.67)
 
     requests = []

@@ -8,11 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 from scipy.special import log_softmax, logsumexp
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
 
 from oodgate_detectors import DetectorError
 from oodgate_detectors.features import Features, Head
 from oodgate_detectors.fitset import FitSet
+from oodgate_detectors.methods import kernel
 from oodgate_detectors.quality import auroc
 from oodgate_detectors.registry import METHODS
 from oodgate_detectors.store import FeatureStore
@@ -92,12 +94,15 @@ def unit(rows):
     return rows / norm(rows, axis=-1, keepdims=True)
 
 
-def squared_distances(rows, centres, offsets):
-    """Under the covariance of `offsets`, shrunk towards a sphere by the documented default."""
+def precision(offsets):
+    """The inverse of their covariance, shrunk towards a sphere by the documented default."""
     count, width = offsets.shape
     covariance, shrinkage = offsets.T @ offsets / count, width / (width + 2 * count)
-    shrunk = (1 - shrinkage) * covariance + shrinkage * np.trace(covariance) / width * np.eye(width)
-    return cdist(rows, np.atleast_2d(centres), "mahalanobis", VI=np.linalg.inv(shrunk)) ** 2
+    return np.linalg.inv((1 - shrinkage) * covariance + shrinkage * np.trace(covariance) / width * np.eye(width))
+
+
+def squared_distances(rows, centres, offsets):
+    return cdist(rows, np.atleast_2d(centres), "mahalanobis", VI=precision(offsets)) ** 2
 
 
 def plain_formulas(fit, labels, images):
@@ -110,34 +115,65 @@ def plain_formulas(fit, labels, images):
     scaled, typical = unit(stage / stage.std(0, ddof=1)), stage[:, 8:].mean(0)
     stage_distance = squared_distances(unit(new_stage / stage.std(0, ddof=1)), scaled.mean(0), scaled - scaled.mean(0))
     basis = np.linalg.svd(z - ORIGIN, full_matrices=False)[2][: min(24, len(z) // 2)].T
+    stage_units, one_hot = unit(new_stage / stage.std(0, ddof=1)), np.eye(len(W))[labels]
+    stage_means = one_hot.T @ scaled / counts
+    reference, new_reference = (unit(x.reference.double().numpy()) for x in (fit, images))
+    cosine, kernel = cosine_and_kernel(u, means, labels, unit(new_z))
+    other_cosine, other_kernel = cosine_and_kernel(reference, one_hot.T @ reference / counts, labels, new_reference)
+    angles, new_angles = (np.arccos(norm((v - ORIGIN) @ basis, axis=1) / norm(v - ORIGIN, axis=1)) for v in (z, new_z))
     return {
-        "epa-angle": np.arccos(norm((new_z - ORIGIN) @ basis, axis=1) / norm(new_z - ORIGIN, axis=1)),
-        "mahalanobis++": by_class,
+        "epa": entropy(z).max() / angles.min() * new_angles + entropy(new_z),
+        "gen": gen(new_z),
         "rmds++": by_class - squared_distances(unit(new_z), u.mean(0), u - u.mean(0))[:, 0],
+        "kernel": kernel,
+        "stage-rmds": squared_distances(stage_units, stage_means, scaled - stage_means[labels]).min(1)
+        - stage_distance[:, 0],
+        "reference-kernel": other_kernel,
+        "reference-cosine": other_cosine,
+        "cosine": cosine,
+        "mahalanobis++": by_class,
         "stage-flatness": np.log(norm(new_stage[:, :8] / typical, axis=1) / norm(new_stage[:, 8:] / typical, axis=1)),
         "stage-distance": np.log(stage_distance[:, 0]) / 2,
     }
 
 
+def cosine_and_kernel(u, means, labels, new):
+    root = np.linalg.cholesky(precision(u - means[labels]))
+    fit, centres, new = (unit((rows - u.mean(0)) @ root) for rows in (u, means, new))
+    regression = KernelRidge(0.05, kernel="rbf", gamma=1.5).fit(fit, np.eye(len(W))[labels])
+    return -(new @ centres.T).max(1), -regression.predict(new).max(1)
+
+
 def test_auto_and_its_members_match_their_formulas_at_the_default_settings():
-    data, labels = WORLD.fit_set(FIT[:60]), np.arange(60) % 6
+    data, labels = dataclasses.replace(WORLD.fit_set(FIT[:60]), probes=None), np.arange(60) % 6
     smaller, held_out = data.trial
     assert (len(smaller), len(held_out)) == (48, 12)
     trial = np.stack(list(plain_formulas(FIT[smaller.rows], labels[smaller.rows], held_out).values()), 1)
     for images in INLIERS, OUTLIERS:
         expected = plain_formulas(FIT[:60], labels, images)
         standard = (np.stack(list(expected.values()), 1) - trial.mean(0)) / trial.std(0, ddof=1)
-        expected["auto"] = np.average(standard.clip(min=-1.5), axis=1, weights=[0.5, 1, 1, 0.25, 0.25])
+        expected["auto"] = np.average(standard.clip(min=-1.5), axis=1, weights=[1, 0.5, 1, 1, 1, 6, 1, 0, 0, 0, 0])
         for name, scores in expected.items():
             served = as_served(data.fitted(METHODS[name])).score(images)
             np.testing.assert_allclose(served, scores, rtol=1e-3, atol=1e-3, err_msg=name)
 
 
+def test_the_kernel_keeps_a_bounded_number_of_landmarks_and_every_image_of_a_rare_class(monkeypatch):
+    monkeypatch.setattr(kernel, "MOST_LANDMARKS", 120)
+    common = torch.arange(len(FIT)) % 6 > 0
+    rows = torch.cat([torch.where(common)[0], torch.arange(0, 30, 6)])
+    data = dataclasses.replace(DATA, rows=rows, labels=rows % 6, groups=rows)
+    assert data.balanced_sample(120)[1].bincount().tolist() == [5, 23, 23, 23, 23, 23]
+    assert len(data.fitted(METHODS["kernel"]).landmarks) == 120
+
+
 def test_auto_has_the_documented_weights_for_many_classes():
     world = World(classes=1000)
     auto = world.fit_set(world.inliers(200)).fitted(METHODS["auto"])
-    weights = {member.name: 5 * float(weight) for member, weight in zip(auto.members, auto.weights, strict=True)}
-    assert weights == pytest.approx({"epa": 1.5, "gen": 1, "rmds++": 1, "stage-flatness": 1, "stage-distance": 0.5})
+    weights = {member.name: 6 * float(weight) for member, weight in zip(auto.members, auto.weights, strict=True)}
+    assert weights == pytest.approx(
+        {"epa": 1.5, "gen": 1, "rmds++": 1, "stage-flatness": 1, "stage-distance": 0.5, "reference-kernel": 1}
+    )
 
 
 WEIGHT, BIAS = WORLD.head.weight, WORLD.head.bias
@@ -154,7 +190,9 @@ SAME_SOFTMAX = {  # a new head, and the factor by which the features grow
 @pytest.mark.parametrize("change", SAME_SOFTMAX)
 def test_no_detector_turns_round_under_a_change_that_leaves_the_softmax_alone(change):
     head, growth = SAME_SOFTMAX[change]
-    fit, inliers, outliers = (Features(x.pooled * growth, x.stage, head) for x in (FIT[:600], INLIERS, OUTLIERS))
+    fit, inliers, outliers = (
+        Features(x.pooled * growth, x.stage, head, x.reference) for x in (FIT[:600], INLIERS, OUTLIERS)
+    )
     torch.testing.assert_close(outliers.log_p, OUTLIERS.log_p, atol=1e-3, rtol=0)
     store = FeatureStore(head)
     store.append(fit)
@@ -171,13 +209,15 @@ def test_every_detector_keeps_the_contract(name):
     assert auroc(detector.score(INLIERS).numpy(), scores.numpy()) > 80
     torch.testing.assert_close(detector.score(OUTLIERS[7:8]), scores[7:8], rtol=1e-4, atol=1e-4)
     assert all(part.shape == scores.shape for part in detector.parts(OUTLIERS).values())
-    assert detector.score(Features(torch.zeros(1, 48), torch.zeros(1, 16), WORLD.head)).isfinite().all()
+    assert (
+        detector.score(Features(torch.zeros(1, 48), torch.zeros(1, 16), WORLD.head, torch.zeros(1, 8))).isfinite().all()
+    )
 
 
 @pytest.mark.parametrize("name", METHODS)
 def test_scoring_reads_no_values_and_so_can_be_captured_in_a_graph(name):
     head = Head(WORLD.head.weight.to("meta"), WORLD.head.bias.to("meta"))
-    shapes_only = Features(INLIERS.pooled.to("meta"), INLIERS.stage.to("meta"), head)
+    shapes_only = Features(INLIERS.pooled.to("meta"), INLIERS.stage.to("meta"), head, INLIERS.reference.to("meta"))
     assert as_served(DATA.fitted(METHODS[name]), "meta").score(shapes_only).shape == (200,)
 
 
@@ -204,13 +244,14 @@ def test_identical_images_are_refused():
         WORLD.fit_set(FIT[[0] * 50]).fitted(METHODS["epa"])
 
 
-def test_outliers_turn_up_the_member_that_sees_them():
+def test_a_few_outliers_teach_auto_to_catch_their_like():
     world = World()
-    fit, inliers, usual = world.inliers(1000), world.inliers(500), world.inliers(400)
-    flatter = Features(usual.pooled, usual.stage * torch.tensor([1.25] * 8 + [1.0] * 8), world.head)
-    plain, guided = (world.fit_set(fit, given).fitted(METHODS["auto"]) for given in (None, flatter[:200]))
-    before, after = (auroc(*(as_served(d).score(x).numpy() for x in (inliers, flatter[200:]))) for d in (plain, guided))
-    assert after > before + 5
+    fit, inliers, usual = world.inliers(600), world.inliers(500), world.inliers(430)
+    alike = Features(usual.pooled + 0.8 * world.mixing[:6].sum(0), usual.stage, world.head, usual.reference)
+    fit, inliers, alike = (Features(x.pooled, x.stage, x.head) for x in (fit, inliers, alike))
+    plain, guided = (world.fit_set(fit, given).fitted(METHODS["auto"]) for given in (None, alike[:30]))
+    before, after = (auroc(*(as_served(d).score(x).numpy() for x in (inliers, alike[30:]))) for d in (plain, guided))
+    assert after > before + 3
 
 
 def test_fit_images_of_one_class_give_scores_that_rounding_does_not_move():
@@ -218,5 +259,5 @@ def test_fit_images_of_one_class_give_scores_that_rounding_does_not_move():
     images = world.inliers(1200)[::6]
     data = dataclasses.replace(world.fit_set(images[:150]), labels=torch.zeros(150, dtype=torch.long))
     auto, fresh = as_served(data.fitted(METHODS["auto"])), images[150:]
-    nudged = Features(fresh.pooled * (1 + 1e-7 * world.normal(50, 48)), fresh.stage, world.head)
+    nudged = Features(fresh.pooled * (1 + 1e-7 * world.normal(50, 48)), fresh.stage, world.head, fresh.reference)
     assert (auto.score(nudged) - auto.score(fresh)).abs().max() < 1e-3 * auto.score(fresh).std()

@@ -3,8 +3,11 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import torch
 from torch import Tensor
 from torch.nn import functional
+
+_NO_FEATURES = torch.empty(0, 0)
 
 
 @dataclass(frozen=True)
@@ -26,12 +29,14 @@ class Features:
     pooled: Tensor  # the input of the last linear layer, one row an image
     stage: Tensor  # an earlier stage's channel means, then its spatial deviations; no columns if the model has none
     head: Head
+    reference: Tensor = _NO_FEATURES  # a second, general encoder's; empty if there is none
 
     def __len__(self) -> int:
         return len(self.pooled)
 
     def __getitem__(self, rows: Tensor | slice | list[int]) -> "Features":
-        return Features(self.pooled[rows], self.stage[rows], self.head)
+        reference = self.reference[rows] if self.reference.numel() else _NO_FEATURES
+        return Features(self.pooled[rows], self.stage[rows], self.head, reference)
 
     @cached_property
     def logits(self) -> Tensor:

@@ -36,7 +36,7 @@ class FitSet:
     groups: Tensor  # near-duplicates share a number
     options: Options = field(default_factory=Options)
     probes: Features | None = None  # made-up outliers, for choosing between detectors
-    outliers: Features | None = None  # the user's own, which count for more
+    outliers: Features | None = None  # the user's own
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -61,7 +61,7 @@ class FitSet:
 
     def widened(self, features: Features) -> Features:
         """Fitting is done in float64."""
-        return Features(features.pooled.double(), features.stage.double(), self.head)
+        return Features(features.pooled.double(), features.stage.double(), self.head, features.reference.double())
 
     def chunks(self) -> Iterator[Features]:
         return map(self.widened, self.store.chunks(self.rows))
@@ -77,6 +77,20 @@ class FitSet:
     def sample(self, most: int) -> Features:
         """All the images, or at most so many, evenly spaced. As stored, in float32."""
         return self.store.read(self.rows[:: math.ceil(len(self) / most)])
+
+    def balanced_sample(self, most: int) -> tuple[Features, Tensor]:
+        """At most so many images and their classes, taken from the classes in turn so that rare ones stay whole."""
+        shuffled = torch.randperm(len(self), generator=torch.Generator().manual_seed(0))
+        by_class = shuffled[self._classes[shuffled].argsort(stable=True)]
+        classes = self._classes[by_class]
+        place_in_class = torch.arange(len(self)) - torch.searchsorted(classes, classes)
+        chosen = by_class[place_in_class.argsort(stable=True)[:most]].sort().values
+        return self.store.read(self.rows[chosen]), self._classes[chosen]
+
+    @property
+    def lacks_two_classes(self) -> str | None:
+        """With one class, its Gaussian and that of all images are the same, and their difference is rounding noise."""
+        return "it needs fit images of two classes or more" if len(self._classes.unique()) < 2 else None
 
     def moments(self, view: Callable[[Features], Tensor]) -> Moments:
         chunks = zip(map(view, self.chunks()), self._classes.split(CHUNK_ROWS), strict=True)

@@ -5,6 +5,7 @@ from oodgate_detectors.detector import Detector
 from oodgate_detectors.methods.angle import Angle
 from oodgate_detectors.methods.auto import Auto
 from oodgate_detectors.methods.bats import Bats
+from oodgate_detectors.methods.cosine import Cosine, ReferenceCosine
 from oodgate_detectors.methods.dice import Dice, DiceReact
 from oodgate_detectors.methods.dml import Dml
 from oodgate_detectors.methods.energy import Energy
@@ -12,6 +13,7 @@ from oodgate_detectors.methods.entropy import Entropy
 from oodgate_detectors.methods.epa import CentredEpa, Epa
 from oodgate_detectors.methods.gen import Gen
 from oodgate_detectors.methods.gen_residual import GenResidual
+from oodgate_detectors.methods.kernel import Kernel, ReferenceKernel
 from oodgate_detectors.methods.knn import Knn
 from oodgate_detectors.methods.mahalanobis import Mahalanobis
 from oodgate_detectors.methods.mahalanobis_plus import MahalanobisPlus
@@ -22,7 +24,7 @@ from oodgate_detectors.methods.react import React
 from oodgate_detectors.methods.residual import Residual
 from oodgate_detectors.methods.rmds_plus import RmdsPlus
 from oodgate_detectors.methods.scale import Scale
-from oodgate_detectors.methods.stage import Flatness, StageDistance
+from oodgate_detectors.methods.stage import Flatness, StageDistance, StageRmds
 from oodgate_detectors.methods.vim import Vim
 
 _ALL: tuple[type[Detector], ...] = (
@@ -30,7 +32,8 @@ _ALL: tuple[type[Detector], ...] = (
     *(PcaFusion, PcaMsp, PcaEnergy, PcaReact, PcaBats),
     *(Msp, MaxLogit, Energy, Entropy, Gen),
     *(Residual, Vim, GenResidual, React, Bats, Dice, DiceReact, Dml, Scale),
-    *(Knn, Mahalanobis, MahalanobisPlus, RmdsPlus, Flatness, StageDistance),
+    *(Knn, Mahalanobis, MahalanobisPlus, RmdsPlus, Flatness, StageDistance, StageRmds),
+    *(Kernel, Cosine, ReferenceKernel, ReferenceCosine),
 )
 METHODS = {method.name: method for method in _ALL}
 

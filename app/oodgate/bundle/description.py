@@ -18,6 +18,7 @@ def describe(bundle: Bundle) -> dict[str, str]:
         "Classes": f"{len(manifest.labels)}: {', '.join(map(repr, manifest.labels[:5]))}"
         + (" and more" if len(manifest.labels) > 5 else ""),
         "Weights": _weights(model),
+        "Reference": f"{manifest.reference.name}, {_weights(manifest.reference)}" if manifest.reference else "",
         "Input": _geometry(manifest.preprocessing),
         "Pixels": _scaling(manifest.preprocessing),
         "Images": f"{samples.fit} fit, {samples.calibration} calibration, {samples.outliers} outliers",

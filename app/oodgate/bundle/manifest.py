@@ -17,10 +17,15 @@ DETECTORS = "detectors.safetensors"
 CALIBRATION = "calibration.safetensors"
 FINGERPRINTS = "fingerprints.safetensors"
 MODEL_FOLDER = "model"
+REFERENCE_FOLDER = "reference"
 INT8_MODEL = "int8.xml"
 FILES = (
     *(DETECTORS, CALIBRATION, FINGERPRINTS),
-    *(f"{MODEL_FOLDER}/config.json", f"{MODEL_FOLDER}/model.safetensors"),
+    *(
+        f"{folder}/{name}"
+        for folder in (MODEL_FOLDER, REFERENCE_FOLDER)
+        for name in ("config.json", "model.safetensors")
+    ),
     *(INT8_MODEL, "int8.bin"),
 )
 
@@ -75,6 +80,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     format_version: int = FORMAT
     id: str = ""
     model: ModelRecord
+    reference: ModelRecord | None = None
     preprocessing: Preprocessing
     precision: Precision  # of the stored model
     calibrated_with: BackendRecord | None = None  # format 1 did not record it

@@ -26,6 +26,7 @@ def summarise(bundle: Bundle) -> dict[str, Any]:
         "weights_from": manifest.model.weights or None,
         "pooling": manifest.model.pooling or None,
         "head": manifest.model.head or None,
+        "reference": msgspec.to_builtins(manifest.reference),
         "classes": len(manifest.labels),
         "preprocessing": msgspec.to_builtins(manifest.preprocessing),
         "precision": manifest.precision,

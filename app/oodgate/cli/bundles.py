@@ -47,7 +47,8 @@ _INPUT_OPTIONS = "input_size", "mean", "std", "crop_pct", "crop_mode", "interpol
 @click.option(
     "--holdout", type=SHARE, help="Calibrate on this share of --images: your word that it was not trained on them."
 )
-@click.option("--outliers", type=IMAGES, help="Images that should be rejected, to guide `auto` and `pca-fusion`.")
+@click.option("--outliers", type=IMAGES, help="Images that should be rejected, for the detectors to learn from.")
+@click.option("--reference", metavar="NAME", help="A general timm encoder, for a second opinion on unknown classes.")
 @click.option("--detector", default=DEFAULT_DETECTOR, help="The detector that serves.")
 @click.option("--only", multiple=True, metavar="NAME", help="Fit just these beside it, for a smaller bundle.")
 @click.option("--option", multiple=True, metavar="NAME=VALUE", callback=options.pairs, help=f"One of: {_OPTION_NAMES}.")

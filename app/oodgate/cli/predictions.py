@@ -31,7 +31,7 @@ def score(*, bundle: Path, as_csv: bool, **given: Any) -> None:
     "--id", "id_images", type=IMAGES, required=True, help="In-distribution images that the bundle has not seen."
 )
 @click.option("--ood", multiple=True, metavar="NAME=DIR", callback=options.pairs, help="A set that should be rejected.")
-@click.option("--corruptions", is_flag=True, help="Add blurred and digitally damaged copies, at five strengths.")
+@click.option("--corruptions", is_flag=True, help="Add damaged copies, and false alarms after harmless changes.")
 @click.option("--odin", is_flag=True, help="Add ODIN, which is several times slower than the rest together.")
 @click.option("--json", "json_file", type=NEW_FILE, help="Write every figure here.")
 @click.option("--report", type=NEW_FILE, help="Write a self-contained HTML report here.")

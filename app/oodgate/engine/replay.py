@@ -73,14 +73,15 @@ def plain_features(classifier: Classifier, files: Sequence[Path]) -> Encoded:
     """By Pillow and plain fp32 torch on the CPU, which is the standard that every other way is held to."""
     pixels = (torch.tensor(decode(read_image(file), classifier.preprocessing)) for file in files)
     rows = [classifier.backbone(image[None]) for image in pixels]
-    return Encoded(*map(torch.cat, zip(*rows, strict=True)))
+    return Encoded.of(*map(torch.cat, zip(*rows, strict=True)))
 
 
 def feature_error(backend: Backend, expected: Encoded) -> float:
     """The worst batch's error in the pictures' features, as a share of how much those differ between pictures."""
     errors = []
     for numbers, encoded in replay(backend):
-        for actual, wanted in (encoded.pooled, expected.pooled), (encoded.stage, expected.stage):
+        for name in "pooled", "stage", "reference":
+            actual, wanted = getattr(encoded, name), getattr(expected, name)
             error = (actual.cpu() - wanted[numbers]).square().sum(1).mean()
             spread = (wanted - wanted.mean(0)).square().sum(1).mean()
             errors.append((error / spread.clamp(min=1e-24)).sqrt())

@@ -29,23 +29,23 @@ class Scorer:
         self._run: BatchFunction = self._score
 
     def __call__(self, encoded: Encoded) -> Scores:
-        return Scores(*self._run(encoded.pooled, encoded.stage))
+        return Scores(*self._run(encoded.pooled, encoded.stage, encoded.reference))
 
     def parts(self, encoded: Encoded, row: int) -> dict[str, float]:
         """What one image's score is made of."""
-        features = Features(encoded.pooled, encoded.stage, self._head)[row : row + 1]
+        features = Features(encoded.pooled, encoded.stage, self._head, encoded.reference)[row : row + 1]
         return {name: value.item() for name, value in self._detector.parts(features).items()}
 
     def capture(self, example: Encoded, batch_size: int) -> None:
         """Turns the detector's dozens of small GPU launches into one. `example` is one image's features."""
         try:
-            graphs = Graphed(self._score, [example.pooled, example.stage], sizes_up_to(batch_size))
+            graphs = Graphed(self._score, [example.pooled, example.stage, example.reference], sizes_up_to(batch_size))
         except RuntimeError as error:
             logger.warning("The detector cannot be captured as a CUDA graph, and will run eagerly: %s", error)
             return
         if batch_size in graphs.sizes:
             self._run = graphs
 
-    def _score(self, pooled: Tensor, stage: Tensor) -> Scores:
-        features = Features(pooled, stage, self._head)
+    def _score(self, pooled: Tensor, stage: Tensor, reference: Tensor) -> Scores:
+        features = Features(pooled, stage, self._head, reference)
         return Scores(features.log_p, self._detector.score(features))

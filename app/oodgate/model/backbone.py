@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from oodgate.errors import ModelError
 from oodgate.imaging.colour import LUMA
 from oodgate.imaging.preprocessing import Preprocessing
+from oodgate.model.reference import Reference
 from oodgate.model.samples import relative_error, sample_pixels
 from oodgate_detectors.features import Head
 
@@ -24,6 +25,7 @@ class Backbone(nn.Module):
 
     def __init__(self, name: str, network: Any, preprocessing: Preprocessing) -> None:
         super().__init__()
+        self.reference: Reference | None = None
         self.network = network.eval().requires_grad_(False)
         self.register_buffer("mean", 255 * torch.tensor(preprocessing.mean).view(1, -1, 1, 1))
         self.register_buffer("std", 255 * torch.tensor(preprocessing.std).view(1, -1, 1, 1))
@@ -47,13 +49,21 @@ class Backbone(nn.Module):
             inputs = (inputs * self.luma).sum(1, keepdim=True)
         return ((inputs - self.mean) / self.std).to(self.dtype)
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """uint8 NHWC pixels to z, the earlier stage's statistics and the last spatial map."""
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        """uint8 NHWC pixels to z, the earlier stage's statistics, the last spatial map and any reference's features."""
         self._stage_statistics = []
         maps = self.network.forward_features(self.normalise(pixels))
         pooled = self.pool(maps)
         stage = self._stage_statistics[-1] if self._stage_statistics else pooled[:, :0]
-        return pooled, stage, maps if isinstance(maps, Tensor) else pooled
+        own = pooled, stage, maps if isinstance(maps, Tensor) else pooled
+        return own if self.reference is None else (*own, self.reference(pixels, self.dtype))
+
+    def cast(self, dtype: torch.dtype) -> None:
+        """Makes the networks compute in this type. Pixels are still scaled in fp32."""
+        self.dtype = dtype
+        self.network.to(dtype, memory_format=torch.channels_last)
+        if self.reference is not None:
+            self.reference.network.to(dtype, memory_format=torch.channels_last)
 
     def logits(self, inputs: Tensor) -> Tensor:
         return self.head(self.pool(self.network.forward_features(inputs)))

@@ -8,7 +8,7 @@ import msgspec
 from timm.models._hub import save_for_hf
 from torch import nn
 
-from oodgate.bundle.manifest import MODEL_FOLDER, ModelRecord
+from oodgate.bundle.manifest import MODEL_FOLDER, REFERENCE_FOLDER, ModelRecord
 from oodgate.bundle.reader import Bundle
 from oodgate.errors import ModelError
 from oodgate.imaging.preprocessing import Preprocessing
@@ -18,6 +18,7 @@ from oodgate.model.checkpoint import Checkpoint
 from oodgate.model.heads import RebuiltHead
 from oodgate.model.inputs import InputSettings
 from oodgate.model.labels import NAME_KEYS, ClassNames, names_from, names_of
+from oodgate.model.reference import Reference
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,13 @@ class Classifier:
         manifest, record = bundle.manifest, bundle.manifest.model
         network = networks.recorded(record, bundle.path / MODEL_FOLDER)
         backbone = _open_up(record.name, network, manifest.preprocessing)
+        if manifest.reference:
+            backbone.reference = Reference.recorded(manifest.reference, bundle.path / REFERENCE_FOLDER)
         return cls(record, backbone, manifest.preprocessing, ClassNames(manifest.labels, manifest.label_ids))
+
+    @property
+    def reference_record(self) -> ModelRecord | None:
+        return self.backbone.reference.record if self.backbone.reference else None
 
     def save_weights(self, bundle_folder: Path) -> None:
         """As a timm folder that `--model` takes too."""

@@ -60,5 +60,5 @@ class CalibrationSet:
         table["images/group"] = self.groups
 
         encoded = picture_features(backend)
-        pictures = Features(encoded.pooled, encoded.stage, backend.classifier.backbone.head)
+        pictures = Features(encoded.pooled, encoded.stage, backend.classifier.backbone.head, encoded.reference)
         return table | {f"{name}/pictures": detector.score(pictures) for name, detector in detectors.items()}

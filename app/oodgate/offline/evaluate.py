@@ -1,7 +1,6 @@
 """Measuring every detector of a bundle on in-distribution and OOD images, in one pass over each."""
 
 import functools
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +20,7 @@ from oodgate.errors import OodgateError
 from oodgate.imaging.decode import Pixels, decode
 from oodgate.imaging.files import read_image
 from oodgate.model.labels import ClassNames
-from oodgate.offline import corruptions
+from oodgate.offline import corruptions, harmless
 from oodgate.offline.classifier_checks import wrong_order
 from oodgate.offline.duplicates import Fingerprints
 from oodgate.offline.extraction import Extracted, decoded, extract, extract_pixels, spread
@@ -35,6 +34,7 @@ from oodgate_detectors.methods.odin import odin
 from oodgate_detectors.quality import Estimate, Scores, auroc_estimate, fpr95_estimate, share
 
 _CORRUPTED_IMAGES = 300
+_UNCHANGED = "unchanged"
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,9 @@ class Evaluation:
     inliers: ScoredSet
     labels: np.ndarray
     outliers: dict[str, ScoredSet]
+    changed: dict[
+        str, Scores
+    ]  # the serving detector's, for some of the inliers: as they are, and after harmless changes
     repeats: int  # in-distribution images that are fit images, or copies of each other
     skipped: int  # unreadable files
     wrong_order: str | None  # what to say, if the labels fit the classes far better in another order
@@ -84,6 +87,7 @@ class Evaluation:
                 name: {ood: self._against(name, ood) for ood in self.outliers} for name in self.inliers.scores
             },
             "at_threshold": at_threshold,
+            "harmless_changes": {name: self._after(name) for name in self.changed},
         }
 
     def ranking(self) -> list[dict[str, Any]]:
@@ -94,6 +98,12 @@ class Evaluation:
             means = {key: float(np.mean([figures[key] for figures in sets.values()])) for key in keys}
             rows.append({"name": name, **means, **self.figures["at_threshold"].get(name, {})})
         return sorted(rows, key=lambda row: (row["fpr95"], -row["auroc"]))
+
+    def _after(self, change: str) -> dict[str, Any]:
+        manifest, scores = self.bundle.manifest, self.changed[change]
+        deviation = np.std(self.bundle.calibration(manifest.detector).scores)
+        moved = float(np.sqrt(np.mean((scores - self.changed[_UNCHANGED]) ** 2)) / deviation)
+        return _rate("false_alarms", scores >= manifest.promise.threshold) | {"deviations_moved": round(moved, 3)}
 
     def _against(self, detector: str, ood: str) -> dict[str, Any]:
         inliers, outliers = self.inliers.scores[detector], self.outliers[ood].scores[detector]
@@ -124,7 +134,7 @@ def evaluate(
     with ProgressRunner(gate.backend) as runner:
 
         def scored(extracted: Extracted, names: list[str], picture: Callable[[int], Pixels]) -> ScoredSet:
-            scores = _scores(detectors, extracted)
+            scores = {name: _scores(detector, extracted) for name, detector in detectors.items()}
             if with_odin:
                 scores["odin"] = _odin_scores(runner, map(picture, range(len(names))), len(names))
             return ScoredSet(names, picture, extracted.predicted, scores)
@@ -138,8 +148,10 @@ def evaluate(
         inliers = extract(runner, id_images.paths, "In-distribution")
         labels = labels_of(id_images, inliers.paths, names, inliers.predicted)
         outliers = {name: scored_files(extract(runner, files, name)) for name, files in ood_files.items()}
+        changed = {}
         if with_corruptions:
             paths = spread(inliers.paths, _CORRUPTED_IMAGES)
+            changed = _changed_scores(runner, detectors[manifest.detector], paths)
             clean = decoded(runner, paths, "Images to corrupt")
             for name, (family, strength) in damages.items():
                 picture = functools.partial(corruptions.corrupt, clean, family=family, strength=strength)
@@ -147,8 +159,17 @@ def evaluate(
                 outliers[name] = scored(extracted, [path.name for path in paths], picture)
         problem = wrong_order(manifest.labels, labels, inliers.predicted)
         return Evaluation(
-            bundle, scored_files(inliers), labels, outliers, _repeats(bundle, inliers), runner.skipped, problem
+            bundle, scored_files(inliers), labels, outliers, changed, _repeats(bundle, inliers), runner.skipped, problem
         )
+
+
+def _changed_scores(runner: ProgressRunner, detector: Detector, paths: list[Path]) -> dict[str, Scores]:
+    preprocessing = runner.backend.classifier.preprocessing
+    sets = {_UNCHANGED: extract(runner, paths, _UNCHANGED)}
+    for change in harmless.CHANGES:
+        images = (harmless.changed(read_image(path), change, preprocessing) for path in paths)
+        sets[change] = extract_pixels(runner, images, len(paths), change)
+    return {name: _scores(detector, extracted) for name, extracted in sets.items()}
 
 
 def _repeats(bundle: Bundle, inliers: Extracted) -> int:
@@ -157,12 +178,8 @@ def _repeats(bundle: Bundle, inliers: Extracted) -> int:
     return repeats if repeats >= 0.02 * len(inliers) else 0  # a few look-alikes turn up in any set, and move nothing
 
 
-def _scores(detectors: dict[str, Detector], extracted: Extracted) -> dict[str, Scores]:
-    scores = defaultdict(list)
-    for features in extracted.chunks():
-        for name, detector in detectors.items():
-            scores[name].append(detector.score(features))
-    return {name: torch.cat(parts).double().numpy() for name, parts in scores.items()}
+def _scores(detector: Detector, extracted: Extracted) -> Scores:
+    return torch.cat([detector.score(features) for features in extracted.chunks()]).double().numpy()
 
 
 def _odin_scores(runner: ProgressRunner, images: Iterable[Pixels], count: int) -> Scores:

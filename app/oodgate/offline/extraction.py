@@ -26,6 +26,7 @@ from oodgate_detectors.store import FeatureStore
 class Row(NamedTuple):
     pooled: Tensor
     stage: Tensor
+    reference: Tensor
     sketch: Tensor
 
 
@@ -78,8 +79,8 @@ def spread(paths: list[Path], most: int) -> list[Path]:
 def _read_rows(runner: ProgressRunner) -> Read[Row]:
     def read(tasks: list[Task], encoded: Encoded) -> list[Row | Failure]:
         sketches = sketch(stacked([task.decoded for task in tasks], encoded.pooled.device), encoded.pooled)
-        finite = (encoded.pooled.sum(1) + encoded.stage.sum(1)).isfinite().tolist()
-        rows = map(Row, encoded.pooled.cpu(), encoded.stage.cpu(), sketches.cpu())
+        finite = (encoded.pooled.sum(1) + encoded.stage.sum(1) + encoded.reference.sum(1)).isfinite().tolist()
+        rows = map(Row, encoded.pooled.cpu(), encoded.stage.cpu(), encoded.reference.cpu(), sketches.cpu())
         return [row if is_finite else NOT_FINITE for row, is_finite in zip(rows, finite, strict=True)]
 
     return read
@@ -92,5 +93,5 @@ def _collect(runner: ProgressRunner, results: Iterable[tuple[Path, Row | Failure
         if isinstance(row, Row):
             sketches[len(paths)] = row.sketch
             paths.append(path)
-            store.append(Features(row.pooled[None], row.stage[None], head))
+            store.append(Features(row.pooled[None], row.stage[None], head, row.reference[None]))
     return Extracted(paths, store, sketches[: len(paths)])

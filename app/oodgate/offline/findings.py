@@ -52,6 +52,12 @@ def warnings(evaluation: Evaluation) -> list[str]:
             f"Rejected more often than chance explains: {', '.join(hit[:10])}. The promise covers all classes "
             "together. Fit on more images of these, like the ones that you serve."
         )
+    for change, after in figures["harmless_changes"].items():
+        if after["false_alarms_ci"][0] > promised >= served["false_alarms_ci"][0] and after["deviations_moved"]:
+            found.append(
+                f"After the change {change}, false alarms are {after['false_alarms']:.1f}%. "
+                "If callers do that to their images, calibrate on images that have been through it."
+            )
     found += _better_detector(evaluation)
     if evaluation.skipped:
         found.append(f"Unreadable files left out of these figures: {evaluation.skipped}.")

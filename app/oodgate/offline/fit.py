@@ -20,6 +20,7 @@ from oodgate.engine.selection import backend_for_calibrating
 from oodgate.errors import OodgateError
 from oodgate.model.classifier import Classifier, ModelSource
 from oodgate.model.labels_file import read_labels
+from oodgate.model.reference import Reference
 from oodgate.offline import classifier_checks, split, trials
 from oodgate.offline.agreement import Classes
 from oodgate.offline.calibrate import promise_for
@@ -37,6 +38,10 @@ from oodgate_detectors.state import State, from_state, to_state
 
 _QUANTISATION_IMAGES = 200
 _MAX_OUTLIERS = 2000
+_REFERENCE_ADVICE = (
+    "To catch more unknown classes, add --reference vit_small_patch14_dinov2.lvd142m. "
+    "It runs a second model on every image, which has its own licence."
+)
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,7 @@ class FitRequest:
     checkpoint: Path | None
     weights: str | None
     head_activation: str
+    reference: str | None
     labels: Path | None
     inputs: dict[str, Any]
     images: Path
@@ -72,6 +78,8 @@ def fit(request: FitRequest) -> Manifest:
     classifier, used = _classifier(request, sets)
 
     with drafting(request.out, force=request.force) as draft:
+        if request.reference:
+            classifier.backbone.reference = Reference.load(request.reference, draft / layout.REFERENCE_FOLDER)
         int8_model = None
         if request.precision == "int8":
             int8_model = draft / layout.INT8_MODEL
@@ -119,6 +127,7 @@ def fit(request: FitRequest) -> Manifest:
             classifier.save_weights(draft)
         manifest = Manifest(
             model=classifier.record,
+            reference=classifier.reference_record,
             preprocessing=classifier.preprocessing,
             precision=request.precision,
             calibrated_with=backend.record,
@@ -132,6 +141,8 @@ def fit(request: FitRequest) -> Manifest:
         )
         bundle = seal(draft, manifest)
         trials.refuse_if_useless(bundle)
+    if not request.reference and _reference_would_help(len(classifier.names.labels), len(data)):
+        say(_REFERENCE_ADVICE)
     return bundle.manifest
 
 
@@ -145,6 +156,11 @@ def fit_detectors(data: FitSet, names: list[str], tensors: dict[str, Tensor]) ->
         elif name == names[0]:
             raise DetectorError(f"{name} does not suit this model: {reason}.")
     return states
+
+
+def _reference_would_help(classes: int, fit_images: int) -> bool:
+    """Its features know nothing of the classes but what the fit images show."""
+    return classes <= 100 and fit_images >= 8 * classes
 
 
 def _image_sets(request: FitRequest) -> list[ImageSet]:

@@ -43,6 +43,11 @@ def as_text(evaluation: Evaluation) -> str:
                 + ("    beyond chance" if row.beyond_chance else "")
                 for row in shown
             ),
+            *(["\nFalse alarms after harmless changes:"] if figures["harmless_changes"] else []),
+            *(
+                f"{change:22}{row['false_alarms']:9.1f}    scores move by {row['deviations_moved']:.2f} deviations"
+                for change, row in figures["harmless_changes"].items()
+            ),
             *accuracy,
             *(f"\nWarning: {warning}" for warning in findings.warnings(evaluation)),
         ]

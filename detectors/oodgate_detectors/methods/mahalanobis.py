@@ -27,9 +27,12 @@ class Mahalanobis(Detector):
 
     @classmethod
     def fit(cls, data: FitSet) -> Self:
-        moments = data.pooled
+        return cls.of(data.pooled, data.options.shrinkage)
+
+    @classmethod
+    def of(cls, moments: Moments, shrinkage: float | None) -> Self:
         means = moments.class_sums / moments.class_counts.clamp(min=1)
-        return cls.around(means, moments.class_counts[:, 0] > 0, moments, data.options.shrinkage)
+        return cls.around(means, moments.class_counts[:, 0] > 0, moments, shrinkage)
 
     @classmethod
     def around(cls, class_means: Tensor, known: Tensor, moments: Moments, shrinkage: float | None) -> Self:

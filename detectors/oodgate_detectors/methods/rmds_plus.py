@@ -25,8 +25,7 @@ class RmdsPlus(Detector):
 
     @classmethod
     def unsuitable(cls, data: FitSet) -> str | None:
-        # The two Gaussians would be the same one, and their difference only rounding noise.
-        return "it needs fit images of two classes or more" if data.unit.class_counts.count_nonzero() < 2 else None
+        return data.lacks_two_classes
 
     @classmethod
     def fit(cls, data: FitSet) -> Self:

@@ -1,4 +1,4 @@
-"""Two scores from an earlier stage of the network, which sees texture and layout that the last one has discarded.
+"""Scores from an earlier stage of the network, which sees texture and layout that the last one has discarded.
 
 They are weak alone. They earn their place in `auto` by erring on other images than the rest do.
 """
@@ -12,6 +12,7 @@ from torch.nn import functional
 from oodgate_detectors.detector import Detector
 from oodgate_detectors.features import Features
 from oodgate_detectors.fitset import FitSet
+from oodgate_detectors.methods.mahalanobis import Mahalanobis
 
 
 class _StageDetector(Detector):
@@ -52,7 +53,38 @@ class StageDistance(_StageDetector):
         return cls(spread, moments.mean, moments.whitener(moments.principal, data.options.shrinkage))
 
     def score(self, x: Features) -> Tensor:
-        return ((functional.normalize(x.stage / self.spread) - self.mean) @ self.whitener).norm(dim=1).log()
+        return self.distance(self.unit(x)).log()
+
+    def unit(self, x: Features) -> Tensor:
+        return functional.normalize(x.stage / self.spread)
+
+    def distance(self, units: Tensor) -> Tensor:
+        return ((units - self.mean) @ self.whitener).norm(dim=1)
+
+
+@dataclass(frozen=True)
+class StageRmds(_StageDetector):
+    """The squared distance of the same statistics to the nearest class, less that under the one Gaussian.
+
+    Fine-tuning leaves this stage nearly as it was, so it still tells apart what the last one has merged.
+    """
+
+    name = "stage-rmds"
+    by_class: Mahalanobis
+    overall: StageDistance
+
+    @classmethod
+    def unsuitable(cls, data: FitSet) -> str | None:
+        return super().unsuitable(data) or data.lacks_two_classes
+
+    @classmethod
+    def fit(cls, data: FitSet) -> Self:
+        overall = data.fitted(StageDistance)
+        return cls(Mahalanobis.of(data.moments(overall.unit), data.options.shrinkage), overall)
+
+    def score(self, x: Features) -> Tensor:
+        units = self.overall.unit(x)
+        return self.by_class.distance(units) - self.overall.distance(units).square()
 
 
 def _floored(scales: Tensor) -> Tensor:

@@ -14,6 +14,11 @@ class Encoded(NamedTuple):
     pooled: Tensor  # the input of the classifier's last layer
     stage: Tensor  # an earlier stage's channel means and spatial deviations
     maps: Tensor  # the last feature map, before pooling
+    reference: Tensor  # the reference encoder's features; no columns if there is none
+
+    @classmethod
+    def of(cls, pooled: Tensor, stage: Tensor, maps: Tensor, reference: Tensor | None = None) -> "Encoded":
+        return cls(pooled, stage, maps, pooled[:, :0] if reference is None else reference)
 
 
 class Runtime(ABC):

@@ -26,11 +26,10 @@ class CudaGraphRuntime(Runtime):
         inductor.compile_threads = min(usable_cores(), _MOST_COMPILE_WORKERS)
         sys.setswitchinterval(2e-4)  # threads that feed the GPU must not wait 5 ms for the interpreter
         self._backbone = copy.deepcopy(classifier.backbone).to(device)  # the graphs use its memory without owning it
-        self._backbone.network.to(torch.float16, memory_format=torch.channels_last)
-        self._backbone.dtype = torch.float16
+        self._backbone.cast(torch.float16)
         example = sample_pixels(classifier.preprocessing, 1).to(device)
         self._graphs = Graphed(torch.compile(self._backbone, dynamic=False), [example], batch_sizes)
         super().__init__(device, self._graphs.sizes)
 
     def encode(self, images: list[Tensor]) -> Encoded:
-        return Encoded(*self._graphs(stacked(images, self.device)))
+        return Encoded.of(*self._graphs(stacked(images, self.device)))

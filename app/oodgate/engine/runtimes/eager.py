@@ -19,4 +19,4 @@ class EagerRuntime(Runtime):
         self.torch_threads = usable_cores()
 
     def encode(self, images: list[Tensor]) -> Encoded:
-        return Encoded(*self._backbone(stacked(images, self.device)))
+        return Encoded.of(*self._backbone(stacked(images, self.device)))

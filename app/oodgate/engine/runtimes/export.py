@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import inspect
 import logging
 import os
 import sys
@@ -15,8 +16,9 @@ import torch
 
 from oodgate.bundle.reader import file_hash
 from oodgate.imaging.decode import Pixels
-from oodgate.model import backbone
+from oodgate.model.backbone import Backbone
 from oodgate.model.classifier import Classifier
+from oodgate.model.reference import Reference
 from oodgate.model.samples import sample_pixels
 
 # OpenVINO and NNCF report usage as soon as they are imported. Where this import fails, both use a stub instead.
@@ -57,8 +59,11 @@ def quantise(classifier: Classifier, images: list[Pixels]) -> Any:
 
     nncf.set_log_level(logging.ERROR)
     samples = nncf.Dataset([image[None] for image in images])
+    reference = nncf.IgnoredScope(
+        patterns=[r"__module\.reference"], validate=False
+    )  # it is there for fine distinctions
     with contextlib.redirect_stdout(sys.stderr):
-        return nncf.quantize(export(classifier), samples, subset_size=len(images))
+        return nncf.quantize(export(classifier), samples, subset_size=len(images), ignored_scope=reference)
 
 
 def save(model: Any, path: Path) -> None:
@@ -72,8 +77,9 @@ def _checksum(path: Path) -> bytes:
 def _cache_path(classifier: Classifier) -> Path:
     recipe = (
         classifier.record,
+        classifier.reference_record,
         classifier.preprocessing,
-        Path(backbone.__file__).read_bytes(),
+        [Path(inspect.getfile(part)).read_bytes() for part in (Backbone, Reference)],
         [version(package) for package in ("openvino", "timm", "torch")],
     )
     cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111 - never raises

@@ -45,6 +45,6 @@ class OpenVinoRuntime(Runtime):
             for request in requests:
                 request.wait()
             rows = ([torch.from_numpy(output.data) for output in request.output_tensors] for request in requests)
-            return Encoded(*map(torch.cat, zip(*rows, strict=True)))
+            return Encoded.of(*map(torch.cat, zip(*rows, strict=True)))
         finally:
             self._idle_lanes.put(lane)

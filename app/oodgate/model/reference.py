@@ -1,0 +1,64 @@
+"""A frozen, general encoder that gives the detectors a second opinion.
+
+Fine-tuning throws away much of what tells an unknown class from a known one, and a general encoder keeps it.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from timm.models._hub import save_for_hf
+from torch import Tensor, nn
+from torch.nn import functional
+
+from oodgate.bundle.manifest import ModelRecord
+from oodgate.errors import ModelError
+from oodgate.model import networks
+
+_LARGEST_SIDE = 224  # DINOv2 is published at 518, which takes seven times as long
+
+
+class Reference(nn.Module):
+    """From the classifier's own crop to one feature vector."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, network: Any, record: ModelRecord) -> None:
+        super().__init__()
+        config = timm.data.resolve_model_data_config(network)
+        channels, height, width = config["input_size"]
+        if channels != 3:
+            raise ModelError(f"The reference must take RGB images, and {record.name} takes {channels} channels.")
+        self.record, self.size = record, (height, width)
+        is_fixed = network.pretrained_cfg.get("fixed_input_size")
+        if max(self.size) > _LARGEST_SIDE and (not is_fixed or isinstance(network, timm.models.VisionTransformer)):
+            self.size = _LARGEST_SIDE, _LARGEST_SIDE
+            if is_fixed:  # after hashing, since resampled weights can differ between processors
+                network.set_input_size(img_size=self.size)
+        self.network = network.eval().requires_grad_(False)
+        self.register_buffer("mean", 255 * torch.tensor(config["mean"]).view(1, -1, 1, 1))
+        self.register_buffer("std", 255 * torch.tensor(config["std"]).view(1, -1, 1, 1))
+
+    @classmethod
+    def load(cls, given: str, bundled_at: Path) -> "Reference":
+        """A local folder's weights are saved at `bundled_at`."""
+        name = networks.timm_name(given)
+        network, local = networks.with_own_weights(name), name.startswith(networks.LOCAL)
+        if local:
+            save_for_hf(network, str(bundled_at), safe_serialization=True)
+        own_name = network.pretrained_cfg["architecture"] if local else name
+        return cls(network, ModelRecord(own_name, networks.weights_hash(network), bundled=local))
+
+    @classmethod
+    def recorded(cls, record: ModelRecord, bundled_at: Path) -> "Reference":
+        return cls(networks.recorded(record, bundled_at), record)
+
+    def forward(self, pixels: Tensor, dtype: torch.dtype) -> Tensor:
+        """`pixels` are uint8 NHWC, and `dtype` is that of the network's weights."""
+        inputs = (pixels.permute(0, 3, 1, 2).float() - self.mean) / self.std
+        if inputs.shape[2:] != self.size:
+            inputs = functional.interpolate(inputs, self.size, mode="bilinear", antialias=True)
+        features = self.network.forward_features(inputs.to(dtype))
+        return self.network.forward_head(features, pre_logits=True).flatten(1).float()

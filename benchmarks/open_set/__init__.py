@@ -1,0 +1,1 @@
+"""How well detectors catch unknown classes from a classifier's own domain."""

@@ -1,0 +1,81 @@
+"""What the frozen networks make of a domain's images. It is computed once, and kept on disk."""
+
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from benchmarks.open_set.tasks import Domain
+from oodgate.engine.backends import Backend, Needs
+from oodgate.engine.devices import CPU
+from oodgate.engine.selection import backend_for_calibrating
+from oodgate.imaging.decode import Pixels, decode
+from oodgate.model.classifier import Classifier
+from oodgate.model.reference import Reference
+from oodgate.offline import harmless, probes
+from oodgate.offline.extraction import spread
+from oodgate.offline.trials import PHOTOS_NEEDED
+
+RESNET, CONVNEXT = "resnet18.a1_in1k", "convnext_tiny.fb_in22k_ft_in1k"
+REFERENCE = "vit_small_patch14_dinov2.lvd142m"
+CACHE = Path.home() / ".cache/oodgate/open-set"
+
+# The rows of every array are the domain's images, then every third of them after a harmless change, then the probes.
+CHANGED = slice(None, None, 3)
+PROBES = slice(-PHOTOS_NEEDED * len(probes.PROBES), None)
+
+Arrays = dict[str, Tensor]
+
+
+def cached(domain: Domain, recipe: object, compute: Callable[[], Arrays]) -> Arrays:
+    files = [(str(file.resolve()), file.stat().st_size) for file in domain.files]
+    path = CACHE / f"{hashlib.sha256(repr((files, recipe)).encode()).hexdigest()[:24]}.safetensors"
+    if not path.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        save_file({name: array.contiguous() for name, array in compute().items()}, path.with_suffix(".draft"))
+        path.with_suffix(".draft").replace(path)
+    return load_file(path)
+
+
+def encodings(domain: Domain, model: str) -> Arrays:
+    """`pooled` and `stage`. ResNet-18 also gives the `reference` on its crop, and the `maps` before its last stage."""
+    return cached(domain, (model, REFERENCE), lambda: _encode(domain, _backend(model)))
+
+
+@functools.cache
+def _backend(model: str) -> Backend:
+    classifier = Classifier.load(model)
+    if model == RESNET:
+        classifier.backbone.reference = Reference.load(REFERENCE, CACHE)
+    return backend_for_calibrating(classifier, Needs(device=CPU))
+
+
+def _encode(domain: Domain, backend: Backend) -> Arrays:
+    backbone, rows = backend.classifier.backbone, []
+    for batch in torch.tensor(np.stack(_pixels(domain, backend.classifier))).split(backend.runtime.batch_size):
+        encoded = backend.runtime.encode(list(batch))
+        row = {"pooled": encoded.pooled, "stage": encoded.stage}
+        if backbone.reference:
+            options = {"indices": [3], "stop_early": True, "intermediates_only": True}
+            (maps,) = backbone.network.forward_intermediates(backbone.normalise(batch), **options)
+            row |= {"reference": encoded.reference, "maps": maps.half()}
+        rows.append(row)
+    return {name: torch.cat([row[name] for row in rows]) for name in rows[0]}
+
+
+def _pixels(domain: Domain, classifier: Classifier) -> list[Pixels]:
+    preprocessing, changes, rng = classifier.preprocessing, list(harmless.CHANGES), np.random.default_rng(0)
+    images = {file: decode(file.read_bytes(), preprocessing) for file in domain.files}
+    changed = [
+        harmless.changed(file.read_bytes(), changes[number % len(changes)], preprocessing)
+        for number, file in enumerate(domain.files[CHANGED])
+    ]
+    made_up = [
+        make(images[file], rng) for make in probes.PROBES.values() for file in spread(domain.files, PHOTOS_NEEDED)
+    ]
+    return [*images.values(), *changed, *made_up]
