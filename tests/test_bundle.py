@@ -43,7 +43,7 @@ def test_a_bundle_of_each_format_opens_whole_and_scores_as_it_did(folder):
     row = backend.runtime.encode(
         [torch.tensor(decode((folder / "image.png").read_bytes(), bundle.manifest.preprocessing))]
     )
-    features = Features(row.pooled, row.stage, backend.classifier.backbone.head)
+    features = Features(row.pooled, row.stage, backend.classifier.backbone.head, row.reference)
     scores = {name: detector.score(features).item() for name, detector in load_detectors(bundle).items()}
     assert scores == pytest.approx(expected, rel=1e-3, abs=1e-3)
     assert Judge(bundle).threshold.value == bundle.manifest.promise.threshold

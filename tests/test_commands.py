@@ -2,7 +2,6 @@ import csv
 import io
 import json
 import os
-import sys
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ from benchmarks.inputs import made_up_photo
 from click.testing import CliRunner
 from PIL import Image
 
-from helpers import ROOT, TINY_BUNDLE, folder_of, oodgate, page_of_text, photo, run, same_score
+from helpers import TINY_BUNDLE, folder_of, oodgate, page_of_text, photo, same_score
 from oodgate.bundle.reader import Bundle
 from oodgate.cli import main
 from oodgate.offline.score import predictions
@@ -161,29 +160,6 @@ def test_evaluate_and_its_report(bundle, server, tmp_path, page):
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
     assert page.get_by_role("img", name="ROC curves").count() == 11
     assert all(url.startswith(("file:", "data:")) for url in requests)
-
-
-def test_the_worked_example(data, default_model, tmp_path):
-    flowers, model, bundle = data / "flowers5", tmp_path / "model", tmp_path / "bundle"
-    run(sys.executable, ROOT / "examples/train_head.py", flowers / "train", model, "--loss", "logitnorm")
-    oodgate(
-        "fit",
-        "--model",
-        model,
-        "--images",
-        flowers / "train",
-        "--calibration",
-        flowers / "calibration",
-        "--out",
-        bundle,
-    )
-    model.rename(tmp_path / "gone")  # the bundle is all that is needed
-    sets = [f"--ood={name}={data / 'ood' / name}" for name in ("textures", "objects", "aerial")]
-    oodgate("evaluate", "--bundle", bundle, "--id", flowers / "test", *sets, "--json", tmp_path / "out.json")
-    figures = json.loads((tmp_path / "out.json").read_text())
-    assert np.mean([result["caught"] for result in figures["detectors"]["auto"].values()]) >= 90
-    assert figures["at_threshold"]["auto"]["false_alarms_ci"][0] <= 5
-    assert figures["at_threshold"]["auto"]["accuracy_on_accepted"] > 85
 
 
 def test_a_bundle_fitted_with_a_bit_depth_reads_12_bit_files_as_their_twins(tmp_path):

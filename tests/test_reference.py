@@ -24,7 +24,6 @@ from oodgate_detectors.features import Features
 from oodgate_detectors.quality import auroc
 from synthetic import World
 
-
 VIT = "vit_tiny_patch16_224"
 
 

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, field_validator
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationInfo, field_validator
 
 from oodgate.imaging.header import MAX_BYTES, MAX_PIXELS
 
@@ -62,6 +62,8 @@ class Settings(BaseModel):
     class_metrics: bool = Field(default=False, description="Count rejections by predicted class.")
     capture_dir: Path | None = Field(default=None, description="Keep a sample of rejected images in this folder.")
     capture_rate: float = Field(default=0.1, gt=0, le=1, description="The share of rejected images to keep.")
+    sample_dir: Path | None = Field(default=None, description="Keep a fair sample of all images in this folder.")
+    sample_rate: float = Field(default=0.01, gt=0, le=1, description="The share of all images to keep.")
     capture_bytes: int = Field(default=2**30, gt=0, description="The most that kept images may take up.")
 
     @property
@@ -75,6 +77,16 @@ class Settings(BaseModel):
         if bundle == "":
             raise ValueError("it is set but empty. Name a bundle, or leave it unset for the packaged one")
         return bundle
+
+    @field_validator("sample_dir")
+    @classmethod
+    def _apart_from_rejections(cls, folder: Path | None, info: ValidationInfo) -> Path | None:
+        other = info.data.get("capture_dir")
+        if folder and other:
+            outer, inner = sorted([folder.resolve(), other.resolve()])
+            if inner.is_relative_to(outer):
+                raise ValueError("it must lie apart from the capture folder, since commands read folders whole")
+        return folder
 
     @field_validator("api_keys")
     @classmethod

@@ -18,6 +18,7 @@ Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
 class Options(TypedDict, total=False):
     top: int
     false_alarm_rate: float
+    error_rate: float
 
 
 class _Base(Generic[Http]):

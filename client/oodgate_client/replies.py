@@ -23,6 +23,8 @@ class Prediction(BaseModel):
     decision: Literal["accept", "reject"]
     detector: str
     bundle: str
+    confident: bool | None = None  # both are None unless the bundle or the call gives an error rate
+    error_rate: float | None = None
 
     @property
     def accepted(self) -> bool:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import betaincinv
+from scipy.special import bdtrc, betaincinv
 
 Scores = NDArray[np.floating[Any]]
 _RESAMPLES = 400
@@ -61,6 +61,12 @@ def share(count: int, total: int) -> Estimate:
     low = betaincinv(count, total - count + 1, 0.025) if count else 0
     high = betaincinv(count + 1, total - count, 0.975) if count < total else 1
     return Estimate(100 * count / total, 100 * float(low), 100 * float(high))
+
+
+def chance_of_so_many_gains(before: NDArray[np.bool_], after: NDArray[np.bool_]) -> float:
+    """McNemar's exact test, one-sided: that outcomes would turn true so often, if they turned false as readily."""
+    gained, lost = int((after & ~before).sum()), int((before & ~after).sum())
+    return float(bdtrc(gained - 1, gained + lost, 0.5)) if gained else 1.0
 
 
 def _share_below(reference: Scores, scores: Scores) -> Scores:

@@ -8,6 +8,7 @@ from oodgate_detectors.methods.bats import Bats
 from oodgate_detectors.methods.cosine import Cosine, ReferenceCosine
 from oodgate_detectors.methods.dice import Dice, DiceReact
 from oodgate_detectors.methods.dml import Dml
+from oodgate_detectors.methods.doubt import Doubt
 from oodgate_detectors.methods.energy import Energy
 from oodgate_detectors.methods.entropy import Entropy
 from oodgate_detectors.methods.epa import CentredEpa, Epa
@@ -33,7 +34,7 @@ _ALL: tuple[type[Detector], ...] = (
     *(Msp, MaxLogit, Energy, Entropy, Gen),
     *(Residual, Vim, GenResidual, React, Bats, Dice, DiceReact, Dml, Scale),
     *(Knn, Mahalanobis, MahalanobisPlus, RmdsPlus, Flatness, StageDistance, StageRmds),
-    *(Kernel, Cosine, ReferenceKernel, ReferenceCosine),
+    *(Kernel, Cosine, ReferenceKernel, ReferenceCosine, Doubt),
 )
 METHODS = {method.name: method for method in _ALL}
 

@@ -1,52 +1,77 @@
-"""Keeping a sample of rejected images for review, off the request path."""
+"""Keeping rejected images for review, and a fair sample of all images, off the request path."""
 
 import fcntl
-import hashlib
+import json
+import os
 import queue
 import random
 import re
 import threading
 import time
 from pathlib import Path
+from typing import Literal
 
 from oodgate.imaging.formats import format_of
 from oodgate.monitoring import metrics
 from oodgate.predictions.replies import Prediction
+from oodgate.settings import Settings
 
-_OURS = re.compile(r"rejected-\d{8}T\d{6}Z-[0-9a-f]{16}\.\w+")
+Kind = Literal["rejected", "sample"]
+
 _LEDGER = ".used-bytes"
-_KEPT, _DROPPED = metrics.CAPTURES.labels("kept"), metrics.CAPTURES.labels("dropped")
+_MOST_BYTES_WAITING = 32 * 2**20
+_BYTES_A_PREDICTION = 2**14  # roughly, in memory
+
+
+def captures_for(settings: Settings) -> list["Capture"]:
+    """They split the cap evenly, so that a flood of rejections cannot push out the sample."""
+    wanted: list[tuple[Kind, Path | None, float]] = [
+        ("rejected", settings.capture_dir, settings.capture_rate),
+        ("sample", settings.sample_dir, settings.sample_rate),
+    ]
+    count = sum(folder is not None for _, folder, _ in wanted)
+    return [Capture(kind, folder, rate, settings.capture_bytes // count) for kind, folder, rate in wanted if folder]
 
 
 class Capture:
-    def __init__(self, folder: Path, rate: float, byte_limit: int) -> None:
-        self._folder, self._rate, self._byte_limit = folder, rate, byte_limit
-        self._waiting: queue.Queue[tuple[bytes, Prediction]] = queue.Queue(8)
+    def __init__(self, kind: Kind, folder: Path, rate: float, byte_limit: int) -> None:
+        self._kind, self._folder, self._rate, self._byte_limit = kind, folder, rate, byte_limit
+        self._own_name = re.compile(kind + r"-\d{8}T\d{6}Z-[0-9a-f]{16}\.\w+")
+        self._kept, self._dropped = (metrics.CAPTURES.labels(kind, result) for result in ("kept", "dropped"))
+        self._waiting: queue.SimpleQueue[tuple[bytes, Prediction, str]] = queue.SimpleQueue()
+        self._bytes_queued = self._bytes_taken = 0  # each has one thread that adds to it
         self._counted = False
         threading.Thread(target=self._write_forever, daemon=True).start()
 
-    def offer(self, image: bytes, prediction: Prediction) -> None:
-        if random.random() < self._rate:
-            try:
-                self._waiting.put_nowait((image, prediction))
-            except queue.Full:
-                _DROPPED.inc()
+    def offer(self, image: bytes, prediction: Prediction, request_id: str) -> None:
+        is_wanted = self._kind == "sample" or prediction.decision == "reject"
+        if not is_wanted or random.random() >= self._rate:
+            return
+        if self._bytes_queued - self._bytes_taken > _MOST_BYTES_WAITING:
+            self._dropped.inc()
+            return
+        self._bytes_queued += len(image) + _BYTES_A_PREDICTION
+        self._waiting.put((image, prediction, request_id))
 
     def _write_forever(self) -> None:
         while True:
+            image, prediction, request_id = self._waiting.get()
+            self._bytes_taken += len(image) + _BYTES_A_PREDICTION
+            saved = prediction.model_dump(mode="json", exclude_none=True) | {"request_id": request_id}
             try:
-                self._write(*self._waiting.get())
-                _KEPT.inc()
+                self._write(image, json.dumps(saved).encode())
+                self._kept.inc()
             except OSError:
-                _DROPPED.inc()
+                self._dropped.inc()
 
-    def _write(self, image: bytes, prediction: Prediction) -> None:
-        stem = f"rejected-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{hashlib.sha256(image).hexdigest()[:16]}"
-        files = {f"{stem}.json": prediction.model_dump_json().encode(), f"{stem}.{format_of(image).lower()}": image}
+    def _write(self, image: bytes, prediction: bytes) -> None:
+        stem = f"{self._kind}-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{os.urandom(8).hex()}"
+        files = {f"{stem}.json": prediction, f"{stem}.{format_of(image).lower()}": image}
         size = sum(map(len, files.values()))
         room = self._byte_limit - size - 20  # the ledger's own digits
         if room < 0:
             raise OSError("The image is larger than the whole folder may be.")
+        self._folder.mkdir(parents=True, exist_ok=True)  # moving it away is the way to take a batch for review
         # Processes that share the folder share a locked tally, so that none has to list it for every image.
         with (self._folder / _LEDGER).open("a+b") as ledger:
             fcntl.flock(ledger, fcntl.LOCK_EX)
@@ -67,7 +92,8 @@ class Capture:
 
     def _evict(self, room: int) -> int:
         """Deletes the oldest captures, and nothing else, until well within `room`. Returns the bytes left in use."""
-        sizes = {path: path.stat().st_size for path in sorted(self._folder.iterdir()) if _OURS.fullmatch(path.name)}
+        own = sorted(path for path in self._folder.iterdir() if self._own_name.fullmatch(path.name))
+        sizes = {path: path.stat().st_size for path in own}
         used, evicting = sum(sizes.values()), None
         target = room if used <= room else 0.9 * room
         for path, size in sizes.items():

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from starlette.requests import Request
 
 from oodgate.api.admission import Admission
-from oodgate.api.capture import Capture
+from oodgate.api.capture import captures_for
 from oodgate.api.engine_client import EngineClient, EngineConnection
 from oodgate.api.forms import Body, Upload, from_base64
 from oodgate.api.parameters import Parameters, parameters_of, with_options
@@ -21,11 +21,13 @@ from oodgate.messages.control import ServiceState
 from oodgate.messages.jobs import Job
 from oodgate.monitoring import metrics
 from oodgate.predictions.judge import Judge
-from oodgate.predictions.outcomes import Outcome
+from oodgate.predictions.outcomes import Outcome, Scored
 from oodgate.predictions.replies import ErrorReply, Prediction
 from oodgate.settings import Settings
 
 Unpack = Callable[[bytes, str, int], Body]  # takes the body, its content type, and the most images allowed
+
+REQUEST_ID = "oodgate.request_id"  # its key in a request's scope
 
 _INLINE_BYTES = 2**20  # larger bodies are unpacked on a thread, so that other requests are answered meanwhile
 _UPLOAD, _TOTAL = metrics.STAGE_SECONDS.labels("upload"), metrics.STAGE_SECONDS.labels("total")
@@ -45,9 +47,7 @@ class Front:
         self.uploads = Uploads(settings)
         self.engine = EngineClient(socket)
         self.state = ServiceState(None, [], None, 1, {}, {})
-        self._capture = None
-        if settings.capture_dir:
-            self._capture = Capture(settings.capture_dir, settings.capture_rate, settings.capture_bytes)
+        self._captures = captures_for(settings)
 
     def follow(self, state: ServiceState) -> None:
         # In a reload the old estimate stays, since the new engine timed itself while sharing the cores.
@@ -79,7 +79,7 @@ class Front:
 
             connection = self.engine.connection()
             judge = connection.judge
-            threshold = judge.threshold_for(parameters.false_alarm_rate)
+            terms = judge.terms_for(parameters.false_alarm_rate, parameters.error_rate)
             readable = [image for image in images if isinstance(image, CheckedImage)]
             outcomes = iter(await self._ask(request, connection, readable, parameters, explain=explain))
         finally:
@@ -92,9 +92,11 @@ class Front:
             if isinstance(outcome, Failure):
                 return ErrorReply.of(outcome.code, outcome.message)
             if explain:  # not recorded: callers explain their rejections, which would count those twice
-                return judge.explanation(outcome, threshold)
-            prediction = judge.prediction(outcome, threshold)
-            self._record(judge, prediction, image.data)
+                return judge.explanation(outcome, terms)
+            prediction = judge.prediction(outcome, terms)
+            self._count(judge, outcome, prediction)
+            for capture in self._captures:
+                capture.offer(image.data, prediction, request.scope[REQUEST_ID])
             return prediction
 
         replies = await map_in_turns(reply_for, images)
@@ -147,13 +149,13 @@ class Front:
             timer.cancel()
             self.engine.withdraw(pending)
 
-    def _record(self, judge: Judge, prediction: Prediction, data: bytes) -> None:
-        """Metrics use the bundle's threshold, so that a caller's own rate cannot move the OOD-rate alert."""
+    def _count(self, judge: Judge, scored: Scored, prediction: Prediction) -> None:
+        """Metrics use the bundle's own terms, so that a caller's own rate cannot move the OOD-rate alert."""
         rejected = prediction.ood_score >= judge.threshold.value
         _DECISIONS["reject" if rejected else "accept"].inc()
         metrics.P_VALUE.observe(prediction.p_value)
         metrics.RELATIVE_SCORE.observe(judge.relative(prediction.ood_score))
         if rejected and self.settings.class_metrics:
             metrics.REJECTIONS_BY_CLASS.labels(prediction.class_index, prediction.label).inc()
-        if self._capture and prediction.decision == "reject":
-            self._capture.offer(data, prediction)
+        if judge.terms.is_confident(scored):
+            metrics.CONFIDENT.inc()

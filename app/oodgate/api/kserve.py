@@ -11,14 +11,14 @@ from msgspec import Struct
 from oodgate.api.forms import Body, Upload, check_count, from_json
 from oodgate.api.front import Front
 from oodgate.errors import Code, RefusalError
-from oodgate.predictions.replies import ErrorReply, Prediction
+from oodgate.predictions.replies import ERROR_FIELDS, ErrorReply, Prediction
 
 MODEL, MODEL_VERSION, INPUT = "oodgate", "1", "image"
 JSON_LENGTH = "Inference-Header-Content-Length"
+_DATATYPES: dict[object, str] = {int: "INT64", float: "FP64", float | None: "FP64", bool | None: "BOOL"}
+_STRUCT_CODES = {"INT64": "q", "FP64": "d", "BOOL": "?"}
 OUTPUTS = {
-    name: "INT64" if field.annotation is int else "FP64" if field.annotation is float else "BYTES"
-    for name, field in Prediction.model_fields.items()
-    if name != "top"
+    name: _DATATYPES.get(field.annotation, "BYTES") for name, field in Prediction.model_fields.items() if name != "top"
 }
 
 
@@ -67,12 +67,14 @@ def add_routes(app: FastAPI, front: Front) -> None:
 
     @model.get("")
     async def model_metadata() -> dict[str, Any]:
+        connection = front.engine.current
+        names = _output_names(with_errors=bool(connection and connection.judge.terms.errors))
         return {
             "name": MODEL,
             "versions": [MODEL_VERSION],
             "platform": "oodgate",
             "inputs": [{"name": INPUT, "datatype": "BYTES", "shape": [-1]}],
-            "outputs": [{"name": name, "datatype": datatype, "shape": [-1]} for name, datatype in OUTPUTS.items()],
+            "outputs": [{"name": name, "datatype": OUTPUTS[name], "shape": [-1]} for name in names],
         }
 
     @model.post("/infer")
@@ -138,9 +140,16 @@ def _split_elements(body: bytes, position: int, most: int) -> list[Upload]:
     return elements
 
 
+def _output_names(*, with_errors: bool) -> list[str]:
+    return [name for name in OUTPUTS if with_errors or name not in ERROR_FIELDS]
+
+
 def _respond(inference: _Inference, predictions: list[Prediction]) -> Response:
     outputs, blobs = [], []
-    for wanted in inference.outputs or map(_Output, OUTPUTS):
+    names = _output_names(with_errors=predictions[0].error_rate is not None)
+    for wanted in inference.outputs or map(_Output, names):
+        if wanted.name not in names:
+            raise _bad(f"There is no output {wanted.name!r} unless the bundle or the parameters give an error_rate.")
         values, datatype = [getattr(prediction, wanted.name) for prediction in predictions], OUTPUTS[wanted.name]
         output: dict[str, Any] = {"name": wanted.name, "datatype": datatype, "shape": [len(values)]}
         binary = wanted.parameters.binary_data
@@ -159,7 +168,7 @@ def _respond(inference: _Inference, predictions: list[Prediction]) -> Response:
 def _pack(values: list[Any], datatype: str) -> bytes:
     if datatype == "BYTES":
         return b"".join(struct.pack("<I", len(text)) + text for text in map(str.encode, values))
-    return struct.pack(f"<{len(values)}{'q' if datatype == 'INT64' else 'd'}", *values)
+    return struct.pack(f"<{len(values)}{_STRUCT_CODES[datatype]}", *values)
 
 
 def _bad(message: str) -> RefusalError:

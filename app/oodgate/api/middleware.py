@@ -9,7 +9,7 @@ import time
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from oodgate.api.front import Front
+from oodgate.api.front import REQUEST_ID, Front
 from oodgate.errors import Code, RefusalError
 from oodgate.monitoring import metrics
 from oodgate.monitoring.logs import log
@@ -33,7 +33,8 @@ class RequestMiddleware:
         request_id = headers.get(b"x-request-id", b"")
         if not _PRINTABLE.fullmatch(request_id):
             request_id = os.urandom(12).hex().encode()
-        entry = {"request_id": request_id.decode(), "method": scope["method"], "path": path[:200]}
+        scope[REQUEST_ID] = request_id.decode()
+        entry = {"request_id": scope[REQUEST_ID], "method": scope["method"], "path": path[:200]}
 
         async def send_with_id(message: Message) -> None:
             if message["type"] == "http.response.start":

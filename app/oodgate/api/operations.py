@@ -80,6 +80,10 @@ class _ServiceCollector(Collector):
         )
         threshold = connection.judge.threshold
         yield GaugeMetricFamily("oodgate_promised_false_alarm_rate", "The promise.", threshold.false_alarm_rate)
+        if connection.judge.terms.errors:
+            yield GaugeMetricFamily("oodgate_promised_error_rate", "The promise.", connection.summary["error_rate"])
+            share = connection.summary["confident_share"]
+            yield GaugeMetricFamily("oodgate_expected_confident_share", "That of the calibration images.", share)
         yield GaugeMetricFamily("oodgate_calibration_k", "The threshold's rank from the top.", threshold.k)
         yield GaugeMetricFamily("oodgate_calibration_n", "Calibration images.", threshold.n)
         yield GaugeMetricFamily(

@@ -10,7 +10,7 @@ from oodgate.errors import Code, RefusalError
 from oodgate.predictions.replies import DEFAULT_TOP
 
 TIMEOUT_HEADER = "X-Timeout-Ms"
-OPTION_NAMES = "false_alarm_rate", "top"
+OPTION_NAMES = "false_alarm_rate", "error_rate", "top"
 
 Options = list[tuple[str, object]]  # names and values, as the caller wrote them
 
@@ -25,6 +25,9 @@ class Parameters(BaseModel):
     top: int = Field(default=DEFAULT_TOP, ge=1, le=1000, description="How many classes to list.")
     false_alarm_rate: float | None = Field(
         default=None, ge=1e-9, lt=1, description="Decide at this rate instead of the bundle's."
+    )
+    error_rate: float | None = Field(
+        default=None, ge=1e-9, lt=1, description="Mark answers confident at this rate instead of the bundle's."
     )
     timeout_ms: float | None = Field(default=None, gt=0, alias="X-Timeout-Ms", description="Shortens the deadline.")
 
@@ -62,7 +65,8 @@ def with_options(parameters: Parameters, options: Options) -> Parameters:
 def _resembles_an_option(name: str) -> bool:
     letters = re.sub("[^a-z]", "", name[:_LONGEST_NAME].lower())
     like_the_rate = difflib.get_close_matches(letters, _OTHER_NAMES_OF_THE_RATE, cutoff=0.7)
-    return letters in _OTHER_SPELLINGS_OF_TOP or bool(like_the_rate)
+    like_errors = difflib.get_close_matches(letters, ["errorrate"], cutoff=0.85)  # but not a caller's own error_code
+    return letters in _OTHER_SPELLINGS_OF_TOP or bool(like_the_rate or like_errors)
 
 
 def _validated(given: dict[str, object]) -> Parameters:
@@ -74,5 +78,5 @@ def _validated(given: dict[str, object]) -> Parameters:
 
 
 def _no_such_option(name: str) -> RefusalError:
-    message = f"There is no option {name[:_LONGEST_NAME]!r}. The options are {' and '.join(OPTION_NAMES)}."
+    message = f"There is no option {name[:_LONGEST_NAME]!r}. The options are {', '.join(OPTION_NAMES)}."
     return RefusalError(Code.INVALID_PARAMETER, message)

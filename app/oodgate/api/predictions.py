@@ -26,7 +26,7 @@ def add_routes(app: FastAPI, front: Front) -> None:
         for reply in replies:
             if isinstance(reply, ErrorReply):
                 metrics.ERRORS.labels(reply.error.code).inc()
-        results = await map_in_turns(lambda reply: reply.model_dump_json(), replies)
+        results = await map_in_turns(lambda reply: reply.model_dump_json(exclude_none=True), replies)
         return Response(f'{{"results":[{",".join(results)}]}}', media_type="application/json")
 
     @app.post("/explain", response_model=Explanation, responses=openapi.ERRORS, openapi_extra=openapi.ONE_IMAGE)

@@ -28,6 +28,7 @@ def describe(bundle: Bundle) -> dict[str, str]:
         "Threshold": f"{promise.threshold:.6g} (k = {promise.k} of n = {promise.n})",
         "Promise": f"at most {100 * promise.false_alarm_rate:g}% false alarms, "
         f"with {promise.confidence:.0%} confidence",
+        "Errors": _errors(manifest.error_rate, facts["confident_share"]) if manifest.error_rate else "",
         "Probes caught": ", ".join(f"{kind} {p['caught']}/{p['of']}" for kind, p in facts["probes"].items()),
         "Heat map": ("served" if heat.subspace else "left out")
         + f": it found {heat.hits} of {heat.trials} pasted patches, where chance is {heat.chance:.0%}",
@@ -39,6 +40,13 @@ def describe(bundle: Bundle) -> dict[str, str]:
 def _weights(model: ModelRecord) -> str:
     origin = f", from the checkpoint's {model.weights}" if model.weights else ""
     return f"sha256 {model.weights_sha256}, {'in the bundle' if model.bundled else 'from the hub'}{origin}"
+
+
+def _errors(rate: float, confident: float) -> str:
+    return (
+        f"at most {100 * rate:g}% of confident answers on known classes are wrong, with the same confidence. "
+        f"{confident:.0%} of the calibration images are confident"
+    )
 
 
 def _geometry(own: Preprocessing) -> str:

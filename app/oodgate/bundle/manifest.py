@@ -29,6 +29,8 @@ FILES = (
     *(INT8_MODEL, "int8.bin"),
 )
 
+DOUBT = "doubt"  # the stored detector that ranks answers for the promise on errors
+
 Precision = Literal["fp32", "int8"]
 
 
@@ -87,6 +89,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     samples: Samples
     detector: str
     promise: Promise
+    error_rate: Annotated[float, Meta(gt=0, lt=1)] | None = None  # the promise on confident answers, if there is one
     detectors: dict[str, Any]
     heat_map: HeatMapCheck
     files: dict[str, str] = {}  # name: SHA-256

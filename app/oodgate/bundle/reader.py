@@ -11,10 +11,11 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from oodgate.bundle.manifest import CALIBRATION, INT8_MODEL, MANIFEST, Manifest
+from oodgate.bundle.manifest import CALIBRATION, DOUBT, INT8_MODEL, MANIFEST, Manifest
 from oodgate.bundle.migration import current_calibration
 from oodgate.errors import BundleError
-from oodgate_detectors.calibration import Calibration
+from oodgate_detectors.calibration import REPEATS_A_FIT_IMAGE, Calibration
+from oodgate_detectors.error_bound import ErrorBound, LabelledAnswers
 
 
 def file_hash(path: Path) -> str:
@@ -71,6 +72,27 @@ class Bundle:
                 "Calibrate it again, with `oodgate calibrate --images DIR`."
             )
         return CalibrationImages(**columns)
+
+    @property
+    def can_bound_errors(self) -> bool:
+        return f"{DOUBT}/scores" in self.table and bool((self.table["images/label"] >= 0).any())
+
+    def labelled_answers(self, accepted_below: float) -> LabelledAnswers:
+        """Those for the calibration images that are new, have a label, and score under this threshold."""
+        if not self.can_bound_errors:
+            raise BundleError(
+                "A promise on errors needs labelled calibration images. Run `oodgate calibrate --images DIR` with "
+                "a folder for each class, or with a CSV of paths and labels."
+            )
+        images, scores = self.calibration_images(), self.table[f"{self.manifest.detector}/scores"].astype(float)
+        rows = (images.label >= 0) & (images.group != REPEATS_A_FIT_IMAGE) & (scores < accepted_below)
+        doubts = self.table[f"{DOUBT}/scores"].astype(float)
+        return LabelledAnswers(doubts[rows], (images.label != images.predicted)[rows], images.group[rows])
+
+    def error_bound(self) -> ErrorBound | None:
+        """The bundle's own. Raises if the calibration images do not support it."""
+        rate = self.manifest.error_rate
+        return self.labelled_answers(self.manifest.promise.threshold).require(rate) if rate else None
 
     def probe_scores(self, detector: str) -> dict[str, NDArray[Any]]:
         return self._under(f"{detector}/probes/")

@@ -5,13 +5,25 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from oodgate.bundle.manifest import DOUBT
 from oodgate.bundle.reader import Bundle
+from oodgate_detectors.calibration import REPEATS_A_FIT_IMAGE
 from oodgate_detectors.quality import Estimate, auroc_estimate
 
 
 def probe_auroc(bundle: Bundle, detector: str) -> Estimate:
     probes = np.concatenate(list(bundle.probe_scores(detector).values()))
     return auroc_estimate(np.array(bundle.calibration(detector).scores), probes)
+
+
+def confident_share(bundle: Bundle) -> float | None:
+    """Of the calibration images that are no repeats of fit images."""
+    bound, manifest = bundle.error_bound(), bundle.manifest
+    if bound is None:
+        return None
+    scores, doubts = (bundle.table[f"{name}/scores"].astype(float) for name in (manifest.detector, DOUBT))
+    confident = (scores < manifest.promise.threshold) & (doubts < bound.cut)
+    return float(confident[bundle.calibration_images().group != REPEATS_A_FIT_IMAGE].mean())
 
 
 def summarise(bundle: Bundle) -> dict[str, Any]:
@@ -36,6 +48,8 @@ def summarise(bundle: Bundle) -> dict[str, Any]:
         "detectors": list(manifest.detectors),
         "pca_fusion_is": manifest.detectors.get("pca-fusion", {}).get("chosen", {}).get("method"),
         **msgspec.to_builtins(manifest.promise),
+        "error_rate": manifest.error_rate,
+        "confident_share": confident_share(bundle),
         "probes": {
             kind: {"caught": int((scores >= threshold).sum()), "of": len(scores)}
             for kind, scores in bundle.probe_scores(manifest.detector).items()

@@ -6,6 +6,7 @@ import click
 
 from oodgate.cli.bundles import calibrate, fit, inspect
 from oodgate.cli.check import check
+from oodgate.cli.compare import compare
 from oodgate.cli.predictions import evaluate, score
 from oodgate.cli.serve import serve
 from oodgate.errors import OodgateError
@@ -24,7 +25,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[serve, fit, calibrate, score, evaluate, inspect, check],
+    commands=[serve, fit, calibrate, score, evaluate, compare, inspect, check],
     context_settings={"show_default": True, "help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 @click.version_option(package_name="oodgate")

@@ -11,7 +11,7 @@ from oodgate.bundle.description import describe
 from oodgate.bundle.reader import Bundle
 from oodgate.bundle.summary import summarise
 from oodgate.cli import options
-from oodgate.cli.options import FILE, IMAGES, SHARE, Numbers
+from oodgate.cli.options import FILE, IMAGES, SHARE, SHARE_OR_NONE, Numbers
 from oodgate.imaging.preprocessing import CropMode, Interpolation
 from oodgate.settings import DEFAULT_DETECTOR, DUPLICATE_SIMILARITY, HEAD_ACTIVATIONS
 from oodgate_detectors.options import Options
@@ -53,6 +53,9 @@ _INPUT_OPTIONS = "input_size", "mean", "std", "crop_pct", "crop_mode", "interpol
 @click.option("--only", multiple=True, metavar="NAME", help="Fit just these beside it, for a smaller bundle.")
 @click.option("--option", multiple=True, metavar="NAME=VALUE", callback=options.pairs, help=f"One of: {_OPTION_NAMES}.")
 @click.option("--false-alarm-rate", type=SHARE, default=0.05, help="The most in-distribution traffic to reject.")
+@click.option(
+    "--error-rate", type=SHARE_OR_NONE, help="Also promise that at most this share of confident answers is wrong."
+)
 @options.duplicate_similarity(DUPLICATE_SIMILARITY)
 @click.option("--precision", type=click.Choice(["fp32", "int8"]), default="fp32", help="int8 is faster, for CPUs only.")
 @options.device
@@ -82,6 +85,7 @@ def fit(option: dict[str, str], **given: Any) -> None:
 @click.option("--images", type=IMAGES, help="New calibration images. Without them the stored scores are used.")
 @click.option("--detector", help="Switch to another of the bundle's detectors.")
 @click.option("--false-alarm-rate", type=SHARE, help="A new promise.")
+@click.option("--error-rate", type=SHARE_OR_NONE, help="A new promise on errors, or none.")
 @options.duplicate_similarity(None)
 @click.option("--trust-images", is_flag=True, help="Go on although the old bundle rejects many of the new images.")
 @options.device

@@ -20,11 +20,17 @@ class _Share(click.FloatRange):
         return number
 
 
+class _ShareOrNone(_Share):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return 0 if value == "none" else super().convert(value, param, ctx)
+
+
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 IMAGES = click.Path(exists=True, path_type=Path)  # a folder, or a file that lists them
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 SHARE = _Share(1e-9, 1, max_open=True)
+SHARE_OR_NONE = _ShareOrNone(1e-9, 1, max_open=True)  # `none` gives 0
 
 
 class Numbers(click.ParamType[Any]):
@@ -62,6 +68,16 @@ def pairs(_context: click.Context, parameter: click.Parameter, values: tuple[str
     return named
 
 
+def _image_sets(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, Any]:
+    return {name: IMAGES(Path(source).expanduser()) for name, source in pairs(context, parameter, values).items()}
+
+
+def _with_its_folder(_context: click.Context, _parameter: click.Parameter, file: Path | None) -> Path | None:
+    if file:
+        file.parent.mkdir(parents=True, exist_ok=True)
+    return file
+
+
 def _device(_context: click.Context, _parameter: click.Parameter, value: str) -> str:
     if not re.match(DEVICE_PATTERN, value):
         raise click.BadParameter("Use auto, cpu, cuda or cuda:N.")
@@ -77,6 +93,22 @@ bundle = click.option(
 )
 device = click.option("--device", default="auto", callback=_device, help="auto, cpu, cuda or cuda:N.")
 out = click.option("--out", type=click.Path(path_type=Path), required=True, help="The folder for the new bundle.")
+id_images = click.option(
+    "--id",
+    "id_images",
+    type=IMAGES,
+    required=True,
+    help="In-distribution images that were not used to fit or calibrate.",
+)
+ood_sets = click.option(
+    "--ood", multiple=True, metavar="NAME=DIR", callback=_image_sets, help="A set that should be rejected."
+)
+json_file = click.option(
+    "--json", "json_file", type=NEW_FILE, callback=_with_its_folder, help="Write every figure here."
+)
+report = click.option(
+    "--report", type=NEW_FILE, callback=_with_its_folder, help="Write a self-contained HTML report here."
+)
 force = click.option("--force", is_flag=True, help="Replace a bundle that is already there.")
 
 

@@ -7,7 +7,7 @@ import click
 
 from oodgate.bundle.reader import Bundle
 from oodgate.cli import options
-from oodgate.cli.options import IMAGES, NEW_FILE, SHARE
+from oodgate.cli.options import SHARE
 from oodgate.predictions.replies import DEFAULT_TOP
 
 
@@ -17,6 +17,7 @@ from oodgate.predictions.replies import DEFAULT_TOP
 @click.option("--csv", "as_csv", is_flag=True, help="Print a spreadsheet instead of JSON lines.")
 @click.option("--top", type=click.IntRange(1), default=DEFAULT_TOP, help="How many classes to list.")
 @click.option("--false-alarm-rate", type=SHARE, help="Decide at this rate instead of the bundle's.")
+@click.option("--error-rate", type=SHARE, help="Mark answers confident at this rate instead of the bundle's.")
 @options.device
 def score(*, bundle: Path, as_csv: bool, **given: Any) -> None:
     """Print a prediction for each image in PATHS, which are images, folders or lists."""
@@ -27,22 +28,24 @@ def score(*, bundle: Path, as_csv: bool, **given: Any) -> None:
 
 @click.command()
 @options.bundle
-@click.option(
-    "--id", "id_images", type=IMAGES, required=True, help="In-distribution images that the bundle has not seen."
-)
-@click.option("--ood", multiple=True, metavar="NAME=DIR", callback=options.pairs, help="A set that should be rejected.")
+@options.id_images
+@options.ood_sets
 @click.option("--corruptions", is_flag=True, help="Add damaged copies, and false alarms after harmless changes.")
 @click.option("--odin", is_flag=True, help="Add ODIN, which is several times slower than the rest together.")
-@click.option("--json", "json_file", type=NEW_FILE, help="Write every figure here.")
-@click.option("--report", type=NEW_FILE, help="Write a self-contained HTML report here.")
+@click.option(
+    "--unknown-share", type=SHARE, default=0.1, help="The share of OOD traffic at which to give the total error."
+)
+@options.json_file
+@options.report
 @options.device
 def evaluate(
     *,
     bundle: Path,
     id_images: Path,
-    ood: dict[str, str],
+    ood: dict[str, Path],
     corruptions: bool,
     odin: bool,
+    unknown_share: float,
     json_file: Path | None,
     report: Path | None,
     device: str,
@@ -50,14 +53,17 @@ def evaluate(
     """Measure how well each of a bundle's detectors tells your images from others."""
     if not (ood or corruptions):
         raise click.UsageError("Give at least one --ood NAME=DIR, or --corruptions.")
-    sets: dict[str, Any] = {name: IMAGES(Path(source).expanduser()) for name, source in ood.items()}
-    for file in filter(None, (json_file, report)):
-        file.parent.mkdir(parents=True, exist_ok=True)
     from oodgate.offline.evaluate import evaluate
     from oodgate.offline.report import as_html, as_json, as_text
 
     evaluation = evaluate(
-        Bundle.open(bundle), id_images, sets, with_corruptions=corruptions, with_odin=odin, device=device
+        Bundle.open(bundle),
+        id_images,
+        ood,
+        unknown_share=unknown_share,
+        with_corruptions=corruptions,
+        with_odin=odin,
+        device=device,
     )
     click.echo(as_text(evaluation))
     if json_file:

@@ -17,15 +17,16 @@ logger = logging.getLogger(__name__)
 class Scores(NamedTuple):
     log_p: Tensor  # images x classes
     ood: Tensor
+    doubt: Tensor
 
 
 class Scorer:
-    """The classifier's last layer and one detector, in fp32 whatever the runtime's precision."""
+    """The classifier's last layer and the serving detectors, in fp32 whatever the runtime's precision."""
 
-    def __init__(self, head: Head, detector: Detector, device: torch.device) -> None:
-        """The detector's tensors are already on the device."""
+    def __init__(self, head: Head, detector: Detector, doubt: Detector | None, device: torch.device) -> None:
+        """The detectors' tensors are already on the device."""
         self._head = Head(head.weight.to(device), head.bias.to(device))
-        self._detector = detector
+        self._detector, self._doubt = detector, doubt
         self._run: BatchFunction = self._score
 
     def __call__(self, encoded: Encoded) -> Scores:
@@ -48,4 +49,5 @@ class Scorer:
 
     def _score(self, pooled: Tensor, stage: Tensor, reference: Tensor) -> Scores:
         features = Features(pooled, stage, self._head, reference)
-        return Scores(features.log_p, self._detector.score(features))
+        ood = self._detector.score(features)
+        return Scores(features.log_p, ood, self._doubt.score(features) if self._doubt else torch.zeros_like(ood))

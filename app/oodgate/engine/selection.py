@@ -9,6 +9,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+from oodgate.bundle.manifest import DOUBT
 from oodgate.bundle.reader import Bundle
 from oodgate.engine.backends import Backend, Needs, backends
 from oodgate.engine.devices import CPU
@@ -59,15 +60,18 @@ def open_gate(bundle: Bundle, needs: Needs) -> Gate:
         if needs.serving and backend.runtime.name == "cuda-graphs":
             example = backend.runtime.encode(list(sample_pixels(classifier.preprocessing, 1)))
             scorer.capture(example, max(backend.runtime.batch_size, len(PICTURES)))
-        drift, *by_batch_size = (
-            Drift.between(scorer(encoded).ood.cpu(), expected[numbers], calibration)
-            for numbers, encoded in replay(backend)
-        )
+        batches = [(numbers, scorer(encoded)) for numbers, encoded in replay(backend)]
+        drift, *by_batch_size = (Drift.between(got.ood.cpu(), expected[rows], calibration) for rows, got in batches)
         if not drift.harmless:
             raise _DisagreementError(f"moves the check pictures' scores by {drift}")
         for other in by_batch_size:
             if not other.rms <= MOST_RMS:  # a small batch says little about the mean
                 raise _DisagreementError(f"moves their scores by {other} at one of its batch sizes")
+        if bundle.can_bound_errors:
+            recorded = torch.tensor(bundle.picture_scores(DOUBT))
+            doubts = Drift.between(batches[0][1].doubt.cpu(), recorded, bundle.calibration(DOUBT).scores)
+            if not doubts.harmless:
+                raise _DisagreementError(f"moves the doubt in their classes by {doubts}")
         return Gate(backend, scorer, drift)
 
     problem = "The bundle's threshold does not hold on this machine."
@@ -96,7 +100,8 @@ def backend_for_calibrating(classifier: Classifier, needs: Needs, int8_model: Pa
 
 def scorer_for(bundle: Bundle, classifier: Classifier, device: torch.device) -> Scorer:
     detector = load_detector(bundle, bundle.manifest.detector, device)
-    return Scorer(classifier.backbone.head, detector, device)
+    doubt = load_detector(bundle, DOUBT, device) if bundle.can_bound_errors else None
+    return Scorer(classifier.backbone.head, detector, doubt, device)
 
 
 def picture_features(backend: Backend) -> Encoded:

@@ -5,10 +5,11 @@ from prometheus_client import Counter, Gauge, Histogram
 from oodgate.errors import Code
 
 PREDICTIONS = Counter("oodgate_predictions", "Predictions, at the bundle's own threshold.", ["decision"])
+CONFIDENT = Counter("oodgate_confident", "Confident predictions, at the bundle's own error rate.")
 REJECTIONS_BY_CLASS = Counter("oodgate_rejections_by_class", "Rejections by predicted class.", ["class_index", "label"])
 ERRORS = Counter("oodgate_errors", "Requests, and images within batches, that got no prediction.", ["code"])
 SHED = Counter("oodgate_shed", "Requests turned away for overload.", ["reason"])
-CAPTURES = Counter("oodgate_captures", "Rejected images chosen for the capture folder.", ["result"])
+CAPTURES = Counter("oodgate_captures", "Images chosen for the capture and sample folders.", ["kind", "result"])
 LOG_LINES_DROPPED = Counter("oodgate_log_lines_dropped", "Request log lines that standard error had no room for.")
 for _code in Code:
     ERRORS.labels(_code)  # a series that starts at zero shows its first event as an increase

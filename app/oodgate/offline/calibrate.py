@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
-from oodgate.bundle.manifest import CALIBRATION, FINGERPRINTS, BackendRecord, Manifest, Promise
+from oodgate.bundle.manifest import CALIBRATION, DOUBT, FINGERPRINTS, BackendRecord, Manifest, Promise
 from oodgate.bundle.reader import Bundle
 from oodgate.bundle.writer import check_destination, drafting, seal
 from oodgate.engine.backends import Needs
@@ -18,10 +18,11 @@ from oodgate.engine.stored_detectors import load_detectors
 from oodgate.errors import BundleError, ModelError, OodgateError
 from oodgate.model.classifier import Classifier
 from oodgate.offline.calibration_set import CalibrationSet
+from oodgate.offline.classifier_checks import wrong_order
 from oodgate.offline.duplicates import Fingerprints
 from oodgate.offline.extraction import Extracted, extract
 from oodgate.offline.image_sets import ImageSet
-from oodgate.offline.labelling import labels_of, refuse_strangers
+from oodgate.offline.labelling import labels_of, refuse_strangers, refuse_unlabelled
 from oodgate.offline.progress import ProgressRunner, say
 from oodgate.offline.review import Review, beyond_chance
 from oodgate.offline.trials import refuse_if_useless
@@ -39,6 +40,7 @@ class CalibrateRequest:
     images: Path | None = None
     detector: str | None = None
     false_alarm_rate: float | None = None
+    error_rate: float | None = None  # 0 withdraws the promise
     duplicate_similarity: float | None = None
     trust_images: bool = False
     device: str = "auto"
@@ -51,12 +53,19 @@ def calibrate(request: CalibrateRequest) -> Manifest:
     manifest = bundle.manifest
     detector = request.detector or manifest.detector
     rate = request.false_alarm_rate or manifest.promise.false_alarm_rate
+    error_rate = manifest.error_rate if request.error_rate is None else request.error_rate or None
     if detector not in manifest.detectors:
         raise BundleError(f"The bundle has no detector {detector!r}. It holds: {', '.join(manifest.detectors)}.")
 
     table = {name: torch.tensor(values) for name, values in bundle.table.items()}
     if request.images:
-        extracted, new_rows, backend = _scored(bundle, ImageSet.read(request.images), request, rate)
+        images = ImageSet.read(request.images)
+        if error_rate:
+            refuse_unlabelled(images)
+        # A bundle that was fitted without it ranks its answers by the classifier's own margin.
+        states = manifest.detectors | {DOUBT: manifest.detectors.get(DOUBT, {"method": DOUBT})}
+        manifest = msgspec.structs.replace(manifest, detectors=states)
+        extracted, new_rows, backend = _scored(Bundle(bundle.path, manifest), images, request, rate)
         table |= new_rows
         manifest = msgspec.structs.replace(manifest, calibrated_with=backend)
     promise = promise_for(table, detector, rate)
@@ -70,8 +79,10 @@ def calibrate(request: CalibrateRequest) -> Manifest:
     with drafting(request.out, force=request.force) as draft:
         bundle.copy_to(draft)
         save_file(table, draft / CALIBRATION)
-        sealed = seal(draft, msgspec.structs.replace(manifest, detector=detector, promise=promise, samples=samples))
+        changes = {"detector": detector, "promise": promise, "error_rate": error_rate, "samples": samples}
+        sealed = seal(draft, msgspec.structs.replace(manifest, **changes))
         refuse_if_useless(sealed)
+        sealed.error_bound()
     return sealed.manifest
 
 
@@ -99,6 +110,9 @@ def _scored(
     fit_images = Fingerprints.load(bundle.path / FINGERPRINTS, request.duplicate_similarity)
     chosen = CalibrationSet.apart_from(fit_images, extracted, rate)
     labels = labels_of(images, extracted.paths, classifier.names, extracted.predicted)
+    problem = wrong_order(classifier.names.labels, labels, extracted.predicted)
+    if problem:
+        say(problem)
     return extracted, chosen.table(load_detectors(bundle), backend, labels), backend.record
 
 

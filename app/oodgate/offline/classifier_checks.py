@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from scipy.special import bdtrc
 from timm.data import constants
 from torch import Tensor
 
@@ -21,6 +20,7 @@ from oodgate.offline.image_sets import ImageSet
 from oodgate.offline.labelling import labels_of, names_from_folders
 from oodgate.offline.progress import say
 from oodgate_detectors.fitset import UNLABELLED
+from oodgate_detectors.quality import chance_of_so_many_gains
 
 SAMPLE_IMAGES = 100
 
@@ -125,8 +125,7 @@ def _refuse_wrong_scaling(classifier: Classifier, labelled: dict[Path, int]) -> 
     others = [scaling for scaling in _USUAL_SCALINGS if (scaling[0][0], scaling[1][0]) != (own.mean[0], own.std[0])]
     results = {scaling: _predictions(classifier, pixels, scaling) == labels for scaling in others}
     (mean, std), then = max(results.items(), key=lambda result: result[1].sum())
-    gained, lost = int((then & ~now).sum()), int((now & ~then).sum())
-    if gained > lost and bdtrc(gained - 1, gained + lost, 0.5) < 0.002:
+    if chance_of_so_many_gains(now, then) < 0.002:
         raise ModelError(
             f"The classifier seems to have been trained on pixels that were scaled in another way. It is right on "
             f"{now.mean():.0%} of {len(paths)} images with its architecture's mean and std, and on {then.mean():.0%} "

@@ -51,6 +51,8 @@ class Evaluation:
     inliers: ScoredSet
     labels: np.ndarray
     outliers: dict[str, ScoredSet]
+    own_sets: list[str]  # those of the outliers that the user gave
+    unknown_share: float  # of traffic, at which to report the total error
     changed: dict[
         str, Scores
     ]  # the serving detector's, for some of the inliers: as they are, and after harmless changes
@@ -73,8 +75,8 @@ class Evaluation:
             rejected = self.inliers.scores[name] >= threshold
             at_threshold[name] = {
                 "threshold": threshold,
-                **_rate("false_alarms", rejected),
-                **_rate("accuracy_on_accepted", right[labelled & ~rejected]),
+                **rate_fields("false_alarms", rejected),
+                **rate_fields("accuracy_on_accepted", right[labelled & ~rejected]),
             }
         return {
             "bundle": manifest.id,
@@ -82,7 +84,7 @@ class Evaluation:
             "promised_false_alarms": 100 * manifest.promise.false_alarm_rate,
             "images": {"id": len(self.labels), "ood": {name: len(s.names) for name, s in self.outliers.items()}},
             "skipped": self.skipped,
-            **_rate("accuracy", right[labelled]),
+            **rate_fields("accuracy", right[labelled]),
             "detectors": {
                 name: {ood: self._against(name, ood) for ood in self.outliers} for name in self.inliers.scores
             },
@@ -103,14 +105,16 @@ class Evaluation:
         manifest, scores = self.bundle.manifest, self.changed[change]
         deviation = np.std(self.bundle.calibration(manifest.detector).scores)
         moved = float(np.sqrt(np.mean((scores - self.changed[_UNCHANGED]) ** 2)) / deviation)
-        return _rate("false_alarms", scores >= manifest.promise.threshold) | {"deviations_moved": round(moved, 3)}
+        return rate_fields("false_alarms", scores >= manifest.promise.threshold) | {"deviations_moved": round(moved, 3)}
 
     def _against(self, detector: str, ood: str) -> dict[str, Any]:
         inliers, outliers = self.inliers.scores[detector], self.outliers[ood].scores[detector]
         figures = _fields("auroc", auroc_estimate(inliers, outliers)) | _fields(
             "fpr95", fpr95_estimate(inliers, outliers)
         )
-        return figures | (_rate("caught", outliers >= self.thresholds[detector]) if detector in self.thresholds else {})
+        return figures | (
+            rate_fields("caught", outliers >= self.thresholds[detector]) if detector in self.thresholds else {}
+        )
 
 
 def evaluate(
@@ -120,6 +124,7 @@ def evaluate(
     *,
     with_corruptions: bool,
     with_odin: bool,
+    unknown_share: float,
     device: str,
 ) -> Evaluation:
     manifest, detectors = bundle.manifest, load_detectors(bundle)
@@ -157,9 +162,17 @@ def evaluate(
                 picture = functools.partial(corruptions.corrupt, clean, family=family, strength=strength)
                 extracted = extract_pixels(runner, map(picture, range(len(clean))), len(clean), name)
                 outliers[name] = scored(extracted, [path.name for path in paths], picture)
-        problem = wrong_order(manifest.labels, labels, inliers.predicted)
         return Evaluation(
-            bundle, scored_files(inliers), labels, outliers, changed, _repeats(bundle, inliers), runner.skipped, problem
+            bundle=bundle,
+            inliers=scored_files(inliers),
+            labels=labels,
+            outliers=outliers,
+            own_sets=list(ood_sources),
+            unknown_share=unknown_share,
+            changed=changed,
+            repeats=_repeats(bundle, inliers),
+            skipped=runner.skipped,
+            wrong_order=wrong_order(manifest.labels, labels, inliers.predicted),
         )
 
 
@@ -192,5 +205,5 @@ def _fields(name: str, estimate: Estimate) -> dict[str, Any]:
     return {name: round(estimate.value, 2), f"{name}_ci": [round(estimate.low, 2), round(estimate.high, 2)]}
 
 
-def _rate(name: str, outcomes: np.ndarray) -> dict[str, Any]:
+def rate_fields(name: str, outcomes: np.ndarray) -> dict[str, Any]:
     return _fields(name, share(int(outcomes.sum()), len(outcomes))) if len(outcomes) else {}

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -21,6 +21,8 @@ from oodgate.offline.duplicates import SKETCH_WIDTH, sketch
 from oodgate.offline.progress import ProgressRunner
 from oodgate_detectors.features import Features
 from oodgate_detectors.store import FeatureStore
+
+T = TypeVar("T")
 
 
 class Row(NamedTuple):
@@ -70,10 +72,10 @@ def decoded(runner: ProgressRunner, paths: list[Path], title: str) -> list[Pixel
     return [pixels for _, pixels in results if not isinstance(pixels, Failure)]
 
 
-def spread(paths: list[Path], most: int) -> list[Path]:
+def spread(items: list[T], most: int) -> list[T]:
     """At most so many, from all over the list, and so from all its folders."""
-    count = min(most, len(paths))
-    return [paths[index * len(paths) // count] for index in range(count)]
+    count = min(most, len(items))
+    return [items[index * len(items) // count] for index in range(count)]
 
 
 def _read_rows(runner: ProgressRunner) -> Read[Row]:

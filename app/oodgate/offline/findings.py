@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import bdtrc, ndtri
 
+from oodgate.offline.error_figures import error_figures
 from oodgate.offline.evaluate import Evaluation
 from oodgate_detectors.quality import auroc_gain
 
@@ -45,6 +46,12 @@ def warnings(evaluation: Evaluation) -> list[str]:
         found.append(
             f"The promise is broken: {served['false_alarms']:.1f}% false alarms, where at most {promised:g}% were "
             "promised. These images are unlike the calibration images: run `oodgate calibrate` on some like them."
+        )
+    error_rate, confident = evaluation.bundle.manifest.error_rate, error_figures(evaluation).get("confident", {})
+    if error_rate and confident.get("wrong_ci", [0])[0] > 100 * error_rate:
+        found.append(
+            f"The promise on errors is broken: {confident['wrong']:.1f}% of confident answers are wrong, where at most "
+            f"{100 * error_rate:g}% were promised. Calibrate on labelled images like these."
         )
     hit = [f"{c.label!r} ({c.rejected} of {c.images})" for c in false_alarms_by_class(evaluation) if c.beyond_chance]
     if hit:

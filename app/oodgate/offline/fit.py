@@ -11,7 +11,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from oodgate.bundle import manifest as layout
-from oodgate.bundle.manifest import Manifest, Precision, Samples
+from oodgate.bundle.manifest import DOUBT, Manifest, Precision, Samples
 from oodgate.bundle.writer import check_destination, drafting, seal
 from oodgate.engine.backends import Needs
 from oodgate.engine.devices import CPU, resolve_device
@@ -26,7 +26,7 @@ from oodgate.offline.agreement import Classes
 from oodgate.offline.calibrate import promise_for
 from oodgate.offline.extraction import Extracted, decoded, extract, spread
 from oodgate.offline.image_sets import ImageSet
-from oodgate.offline.labelling import labels_of, refuse_strangers
+from oodgate.offline.labelling import labels_of, refuse_strangers, refuse_unlabelled
 from oodgate.offline.probes import PROBES
 from oodgate.offline.progress import ProgressRunner, say
 from oodgate_detectors import DetectorError
@@ -61,6 +61,7 @@ class FitRequest:
     only: tuple[str, ...]
     options: Options
     false_alarm_rate: float
+    error_rate: float | None
     duplicate_similarity: float
     precision: Precision
     device: str
@@ -70,10 +71,12 @@ class FitRequest:
 
 def fit(request: FitRequest) -> Manifest:
     # Whatever can be refused is refused before the long work starts.
-    names = [method_named(name).name for name in dict.fromkeys([request.detector, *(request.only or METHODS)])]
+    names = [method_named(name).name for name in dict.fromkeys([request.detector, DOUBT, *(request.only or METHODS)])]
     check_destination(request.out, force=request.force)
     device, rate = resolve_device(request.device, request.precision), request.false_alarm_rate
     sets = _image_sets(request)
+    if request.error_rate:
+        refuse_unlabelled(sets[-1])
     outlier_files = spread(ImageSet.read(request.outliers).paths, _MAX_OUTLIERS) if request.outliers else []
     classifier, used = _classifier(request, sets)
 
@@ -134,6 +137,7 @@ def fit(request: FitRequest) -> Manifest:
             samples=Samples(len(data), len(sides.calibration.distinct_rows), len(outliers or ())),
             detector=request.detector,
             promise=promise_for(table, request.detector, rate),
+            error_rate=request.error_rate or None,
             detectors=states,
             heat_map=heat_map,
             labels=classifier.names.labels,
@@ -141,6 +145,7 @@ def fit(request: FitRequest) -> Manifest:
         )
         bundle = seal(draft, manifest)
         trials.refuse_if_useless(bundle)
+        bundle.error_bound()
     if not request.reference and _reference_would_help(len(classifier.names.labels), len(data)):
         say(_REFERENCE_ADVICE)
     return bundle.manifest

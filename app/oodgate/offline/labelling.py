@@ -22,6 +22,14 @@ def refuse_strangers(images: ImageSet, classes: ClassNames) -> None:
         _by_name(images, classes)
 
 
+def refuse_unlabelled(images: ImageSet) -> None:
+    if not any(images.names.values()):
+        raise OodgateError(
+            f"A promise on errors needs labels, and the images in {images.source} have none. Put them in a folder for "
+            "each class, or list them in a CSV of paths and labels. `--error-rate none` makes no such promise."
+        )
+
+
 def labels_of(images: ImageSet, paths: Sequence[Path], classes: ClassNames, predicted: Classes) -> Classes:
     """A class or UNLABELLED for each path. The predictions settle whether numbers count from 0 or from 1."""
     found = {} if classes.are_numbers else _by_name(images, classes)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from oodgate.offline import findings
+from oodgate.offline.error_figures import error_against_coverage, error_figures
 from oodgate.offline.evaluate import Evaluation, ScoredSet
 from oodgate.offline.thumbnails import Thumbnail, render
 from oodgate_detectors.quality import Scores
@@ -49,6 +50,7 @@ def as_text(evaluation: Evaluation) -> str:
                 for change, row in figures["harmless_changes"].items()
             ),
             *accuracy,
+            *_error_sentences(evaluation),
             *(f"\nWarning: {warning}" for warning in findings.warnings(evaluation)),
         ]
     )
@@ -56,7 +58,8 @@ def as_text(evaluation: Evaluation) -> str:
 
 def as_json(evaluation: Evaluation) -> str:
     by_class = [row._asdict() for row in findings.false_alarms_by_class(evaluation)]
-    found = {"false_alarms_by_class": by_class, "warnings": findings.warnings(evaluation)}
+    found: dict[str, Any] = {"false_alarms_by_class": by_class, "warnings": findings.warnings(evaluation)}
+    found |= {"errors": error_figures(evaluation), "unknown_share": 100 * evaluation.unknown_share}
     return json.dumps(evaluation.figures | found, indent=2) + "\n"
 
 
@@ -78,10 +81,37 @@ def as_html(evaluation: Evaluation) -> bytes:
         figures=evaluation.figures,
         warnings=findings.warnings(evaluation),
         classes=findings.false_alarms_by_class(evaluation)[:_CLASSES_SHOWN],
+        errors=_error_sentences(evaluation),
+        error_chart=_error_chart(evaluation),
         ranking=ranking,
         sets=sets,
         false_alarms=_worst(evaluation, inliers, rejected=True),
     )
+
+
+def _error_sentences(evaluation: Evaluation) -> list[str]:
+    sentences = []
+    for kind, row in error_figures(evaluation).items():
+        sentence = f"{row['coverage']:.1f}% of them are {kind}, and {row.get('wrong', 0):.1f}% of those are wrong."
+        if "total_wrong" in row:
+            sentence += (
+                f" {row['unknown_passed']:.1f}% of your OOD images are {kind} too. If {evaluation.unknown_share:.0%} "
+                f"of traffic were like those, {row['total_wrong']:.1f}% of {kind} answers would be wrong."
+            )
+        sentences.append(sentence)
+    return sentences
+
+
+def _error_chart(evaluation: Evaluation) -> dict[str, Any] | None:
+    """In a unit square, whose top is `most`."""
+    curve, promised = error_against_coverage(evaluation), evaluation.bundle.manifest.error_rate or 0
+    if curve is None:
+        return None
+    coverage, errors = curve
+    most = 1.25 * max(errors[-1], promised, 0.01)
+    confident = error_figures(evaluation).get("confident", {}).get("coverage", 0) / 100
+    points = _points(coverage, (errors / most).clip(max=1))
+    return {"points": points, "most": most, "promise": 1 - promised / most, "confident": confident}
 
 
 def _printable(text: str) -> str:

@@ -21,28 +21,43 @@ from oodgate.offline.image_lists import LIST_SUFFIXES, read_list
 from oodgate.offline.progress import ProgressRunner
 from oodgate.predictions.judge import Judge
 from oodgate.predictions.outcomes import Outcome
-from oodgate.predictions.replies import Prediction
+from oodgate.predictions.replies import ERROR_FIELDS, ErrorReply, Prediction
 
-_COLUMNS = ["number", "path", *(name for name in Prediction.model_fields if name != "top"), "error", "message"]
+_FIELDS = [name for name in Prediction.model_fields if name not in ("top", *ERROR_FIELDS)]
+_COLUMNS = ["number", "path", *_FIELDS, "error", "message", *ERROR_FIELDS]
 _NOT_READ_AS_TEXT = re.compile(r"\s*[=+\-@]|[\t\r\n]|[\d\s.,:/%eE+-]*\d[\d\s.,:/%eE+-]*$")
 
 
-def predictions(
-    bundle: Bundle, paths: Iterable[Path], *, device: str, top: int, false_alarm_rate: float | None
-) -> Iterator[dict[str, Any]]:
-    judge = Judge(bundle)
-    threshold = judge.threshold_for(false_alarm_rate)
+def predictions(bundle: Bundle, paths: Iterable[Path], **options: Any) -> Iterator[dict[str, Any]]:
+    """A row for each image at these paths. The options are those of `replies`."""
     files = [file for path in paths for file in _files_in(path)]
     if not files:
         raise OodgateError("There are no images at the paths given.")
+    for path, reply in replies(bundle, files, "Scoring", **options):
+        yield {"path": str(path), **reply.model_dump(mode="json", exclude_none=True)}
+
+
+def replies(
+    bundle: Bundle,
+    files: list[Path],
+    title: str,
+    *,
+    device: str,
+    top: int = 1,
+    false_alarm_rate: float | None = None,
+    error_rate: float | None = None,
+) -> Iterator[tuple[Path, Prediction | ErrorReply]]:
+    """What the server would answer."""
+    judge = Judge(bundle)
+    terms = judge.terms_for(false_alarm_rate, error_rate)
     gate = open_gate(bundle, Needs(device=resolve_device(device, bundle.manifest.precision), images=len(files)))
 
     def read(tasks: list[Task], encoded: Encoded) -> list[Outcome]:
         return outcomes(gate.scorer(encoded), [top] * len(tasks))
 
     with ProgressRunner(gate.backend) as runner:
-        for path, outcome in runner.files(files, read, "Scoring"):
-            yield {"path": str(path), **judge.reply(outcome, threshold).model_dump(mode="json")}
+        for path, outcome in runner.files(files, read, title):
+            yield path, judge.reply(outcome, terms)
     if runner.skipped == len(files):
         raise OodgateError("None of the files is a readable image.")
 

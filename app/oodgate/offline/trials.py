@@ -33,8 +33,8 @@ def probe_features(runner: ProgressRunner, photos: list[Pixels]) -> Features:
 
 def refuse_if_useless(bundle: Bundle) -> None:
     active = bundle.manifest.detector
-    results = {name: probe_auroc(bundle, name) for name in bundle.manifest.detectors}
-    if results[active].low > 50:
+    results = {name: probe_auroc(bundle, name) for name in bundle.manifest.detectors if bundle.probe_scores(name)}
+    if active not in results or results[active].low > 50:
         return
     # In the bundle's own order. Ranking them would let the calibration images choose the detector that they calibrate.
     others = [name for name, auroc in results.items() if auroc.low > 50]

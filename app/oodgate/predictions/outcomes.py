@@ -9,6 +9,7 @@ class Scored(Struct, array_like=True, tag=True, gc=False):
     score: float
     classes: list[int]  # the likeliest first
     probabilities: list[float]
+    doubt: float  # that the first class is right; 0 where the bundle can promise nothing on errors
     # Only where an explanation was asked for:
     parts: dict[str, float] | None = None
     heat: list[list[float]] | None = None

@@ -8,6 +8,7 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 from oodgate.errors import Code
 
 DEFAULT_TOP = 5
+ERROR_FIELDS = "confident", "error_rate"  # a prediction has these only where an error rate applies
 
 
 class ClassProbability(TypedDict):  # not a model, which would take five times as long for each of a thousand classes
@@ -28,6 +29,12 @@ class Prediction(BaseModel):
     decision: Literal["accept", "reject"] = Field(description="reject exactly when ood_score >= threshold.")
     detector: str
     bundle: str
+    confident: bool | None = Field(
+        default=None, description="Accepted, and covered by error_rate. Absent where no error rate applies."
+    )
+    error_rate: float | None = Field(
+        default=None, description="The most confident answers that are wrong, among images of known classes."
+    )
 
 
 class Part(BaseModel):

@@ -20,8 +20,8 @@ from oodgate.settings import Settings
 def serve(settings: Settings) -> None:
     start_logging()
     Bundle.open(settings.bundle, verify=False)  # a wrong path should not cost the seconds that an engine takes to start
-    if settings.capture_dir:
-        settings.capture_dir.mkdir(parents=True, exist_ok=True)
+    for folder in filter(None, (settings.capture_dir, settings.sample_dir)):
+        folder.mkdir(parents=True, exist_ok=True)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # each waiting caller holds one
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET

@@ -74,6 +74,11 @@ function showPrediction(card, reply) {
   const rejected = reply.decision === "reject";
   card.className = reply.decision;
   card.querySelector("h2").textContent = rejected ? "Reject: do not trust the class" : `Accept: ${reply.label}`;
+  if (!rejected && "confident" in reply) {
+    card.querySelector(".errors").textContent = reply.confident
+      ? `Confident: at most ${percent(reply.error_rate)} of such answers on known classes are wrong.`
+      : "Not confident: the image looks familiar, but its class may be wrong.";
+  }
   card.querySelector(".reason").textContent = `${percent(reply.p_value)} of in-distribution images look at least this strange.`;
   for (const { label, probability } of reply.top) {
     addRow(card.querySelector(".classes"), label, probability, `${(100 * probability).toFixed(1)}%`);
