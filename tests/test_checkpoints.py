@@ -63,6 +63,8 @@ WRAPPINGS = {
     "odd containers": lambda w: {"model": w, "log": collections.defaultdict(list, a=[1]), "q": collections.deque([1])},
     "parameters": lambda w: {k: nn.Parameter(t) if t.is_floating_point() else t for k, t in w.items()},
     "beside a pickled module": lambda w: {"state_dict": w, "classifier": nn.Linear(3, 3)},
+    "twice the same": lambda w: {"model": w, "ema": under("module.", w)},
+    "in a tuple": lambda w: (w, {"epoch": 3}),
     "no batch counts": lambda w: {key: tensor for key, tensor in w.items() if "tracked" not in key},
 }
 
@@ -160,6 +162,13 @@ def test_a_checkpoint_gives_its_preprocessing_pooling_and_classes_unless_told_ot
     assert_same_answers(again, network)
     with pytest.raises(ModelError, match="own class names in another order"):
         Classifier.load_each(ModelSource("test_resnet", path, ClassNames(["dog", "cat"], [])))
+
+
+def test_settings_are_read_as_trainers_write_them_and_results_are_not_taken_for_settings(tmp_path):
+    config = {"interpolation": transforms.InterpolationMode.NEAREST, "image_size": "96"}
+    content = {"model": resnet().state_dict(), "config": config, "mean": 0.93, "std": torch.tensor(0.02)}
+    own = Classifier.load("test_resnet", saved(tmp_path, content)).preprocessing
+    assert (own.interpolation, own.width, own.mean, own.std) == ("nearest", 96, (0.5,) * 3, (0.5,) * 3)
 
 
 def test_a_transformer_takes_its_size_and_pooling_from_the_checkpoint(tmp_path):

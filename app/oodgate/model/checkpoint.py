@@ -45,7 +45,11 @@ class Checkpoint:
         if not has_weights and any("_modules" in entries for entries in dicts.values()):
             raise ModelError(f"{path} is a whole pickled model, whose code is never run: {SAVE_THE_WEIGHTS}.")
         settings = [entries for prefix, entries in dicts.items() if prefix.partition(".")[0] in _SETTINGS_KEYS]
-        return cls(path, tensors, [*settings, dicts.get("", {})])
+        # At the top, a lone number called mean or std is more likely a result than a setting.
+        top = {
+            key: value for key, value in dicts.get("", {}).items() if key not in ("mean", "std") or _is_triple(value)
+        }
+        return cls(path, tensors, [*settings, top])
 
     def setting(self, *names: str) -> Any:
         """The first value that was saved under any of these names, or None."""
@@ -57,6 +61,11 @@ def refuse_other_formats(path: Path) -> None:
     kind = _OTHER_FORMATS.get(path.suffix.lower())
     if kind:
         raise ModelError(f"{path} is {kind}, and oodgate needs a timm model's PyTorch weights: {SAVE_THE_WEIGHTS}.")
+
+
+def _is_triple(value: object) -> bool:
+    values = plain(value)
+    return isinstance(values, list) and len(values) == 3
 
 
 def _content(path: Path) -> object:
@@ -73,7 +82,7 @@ def _content(path: Path) -> object:
 
 def _dicts_in(content: object) -> Iterator[tuple[str, dict[Any, Any]]]:
     """Each dict with its dotted prefix, outermost first. A pickled module is given, but not entered."""
-    level: list[tuple[str, Any]] = [("", content)]
+    level: list[tuple[str, Any]] = [("", dict(enumerate(content)) if isinstance(content, list | tuple) else content)]
     seen = set()
     for _ in range(_DEEPEST):
         deeper = []

@@ -40,10 +40,12 @@ class InputSettings(Struct, frozen=True):
             if value is None and checkpoint and field.name != "bit_depth":
                 value = checkpoint.setting(field.name, *_OTHER_NAMES.get(field.name, ()))
                 source = f"The {field.name} in {checkpoint.path}, which {flag} would override,"
-            if field.name in _OTHER_NAMES and isinstance(value, int | float):
+            if field.name in _OTHER_NAMES and isinstance(value, int | float | str):
                 value = [value]
+            elif isinstance(value, str):
+                value = value.lower()
             try:
-                values[field.name] = msgspec.convert(value, field.type)
+                values[field.name] = msgspec.convert(value, field.type, strict=False)
             except msgspec.ValidationError as error:
                 hint = _SCALE_HINT if field.name in ("mean", "std") else ""
                 raise ModelError(f"{source} cannot be {value}: {error}.{hint}") from error

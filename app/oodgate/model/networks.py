@@ -60,7 +60,9 @@ def from_checkpoint(name: str, checkpoint: Checkpoint, size: tuple[int, int] | N
     with _explained(f"{name} with {checkpoint.path}"):
         architecture = _architecture(name, size, _arguments_in(checkpoint, name))
         sets = weight_sets(checkpoint, architecture)
-        return {weights.name: network_with(weights, architecture, activation) for weights in sets}
+        networks = [(weights.name, network_with(weights, architecture, activation)) for weights in sets]
+    distinct = {weights_hash(network): (name, network) for name, network in networks}
+    return dict(distinct.values())
 
 
 def recorded(record: ModelRecord, bundled_at: Path) -> Any:

@@ -19,8 +19,11 @@ _NUMPY_KINDS = "biufU"  # numbers and text; an array of objects must never be bu
 class Inert(dict[Any, Any]):
     """Stands in for an object of any class, and keeps its attributes or items."""
 
-    def __new__(cls, *_: object, **__: object) -> Self:
-        return super().__new__(cls)
+    def __new__(cls, *given: object, **_: object) -> Self:
+        inert = super().__new__(cls)
+        if given and isinstance(given[-1], str):  # as an enum's member is saved
+            inert["_val"] = given[-1]
+        return inert
 
     def __init__(self, *_: object, **__: object) -> None:
         pass

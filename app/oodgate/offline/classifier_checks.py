@@ -84,7 +84,10 @@ def check_against_labels(classifier: Classifier, paths: list[Path], labels: Clas
     """Raises where the labels show the cause of the classifier's mistakes."""
     count, accuracy = int((labels != UNLABELLED).sum()), agreement.accuracy(labels, predicted)
     if not count:
-        say("No image has a label that names a class, so the classifier's answers cannot be checked.")
+        say(
+            "The classifier's answers cannot be checked: no folder or label names a class, or agrees with its answers. "
+            "If the folders are its classes, give --labels."
+        )
         return
     say(f"The classifier is right on {accuracy:.1%} of {count} labelled images.")
     problem = wrong_order(classifier.names.labels, labels, predicted)
