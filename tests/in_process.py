@@ -29,7 +29,7 @@ class InProcess:
     def __init__(self, folder):
         self._sockets = (str(folder / str(number)) for number in itertools.count())
         config = EngineConfig(
-            next(self._sockets), "", "", "cpu", None, 1, DECODE_BYTES, HANG_TIMEOUT, gpu_decoding=False
+            next(self._sockets), "", "", "cpu", None, 1, DECODE_BYTES, HANG_TIMEOUT, gpu_decoding=False, bf16=False
         )
         engine = EngineServer(open_gate(Bundle.open(TINY_BUNDLE), Needs(device=CPU)), None, config)
         threading.Thread(target=engine.receive_forever, daemon=True).start()

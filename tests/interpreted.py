@@ -222,4 +222,4 @@ def test_a_fit_records_how_it_was_really_calibrated_and_then_holds_on_a_cpu(tmp_
     main(["fit", "--model", str(TINY.path / "model"), *map(str, options)], standalone_mode=False)
     record = Bundle.open(tmp_path / "out").manifest.calibrated_with
     assert (record.runtime, record.precision, record.jpeg_decoder) == ("cuda-graphs", "fp16", "nvjpeg")
-    assert "openvino in fp32" in oodgate("check", "--bundle", tmp_path / "out", "--device", "cpu").stdout
+    assert "Runtime        openvino" in oodgate("check", "--bundle", tmp_path / "out", "--device", "cpu").stdout

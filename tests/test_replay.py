@@ -67,7 +67,13 @@ def test_where_nothing_holds_the_service_stops_and_calibrating_here_mends_it(bun
     oodgate("calibrate", "--bundle", foreign, "--images", images, "--out", tmp_path / "here")
     fresh = folder_of(tmp_path / "fresh", map(photo, range(3000, 3020)))
     report = oodgate("check", "--bundle", tmp_path / "here", "--images", fresh, "--device", "cpu").stdout
-    for finding in "openvino in fp32", "Pillow", "on 20 images", "0 decisions and 0 classes differ", "images a second":
+    for finding in (
+        "Runtime        openvino",
+        "Pillow",
+        "on 20 images",
+        "0 decisions and 0 classes differ",
+        "images a second",
+    ):
         assert finding in report
 
 

@@ -37,6 +37,7 @@ class Settings(BaseModel):
     device: Annotated[str, StringConstraints(pattern=DEVICE_PATTERN)] = Field(
         default="auto", description="auto, cpu, cuda or cuda:N."
     )
+    bf16: bool = Field(default=True, description="Use bf16 where the processor has it and the threshold holds.")
     api_keys: str | None = Field(default=None, repr=False, description="Comma-separated keys; callers need one.")
     cors_origins: str | None = Field(default=None, description="Comma-separated origins whose pages may call, or *.")
     root_path: str = Field(default="", description="The path prefix under which a proxy offers the service.")

@@ -1,11 +1,12 @@
 """The ways from bytes to features that a device offers, fastest first. `selection` picks one."""
 
+import functools
 import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Final, Protocol, TypeVar
 
 import torch
 from torch import Tensor
@@ -16,14 +17,17 @@ from oodgate.engine.devices import CPU, hardware_name
 from oodgate.engine.runtimes.base import Runtime
 from oodgate.engine.runtimes.eager import EagerRuntime
 from oodgate.engine.runtimes.export import cached_export, core
-from oodgate.engine.runtimes.openvino_cpu import OpenVinoRuntime
+from oodgate.engine.runtimes.openvino_cpu import OpenVinoRuntime, has_bf16
 from oodgate.engine.task import Task
 from oodgate.imaging.header import read_header
 from oodgate.model.classifier import Classifier
 from oodgate.model.samples import sample_jpeg
 from oodgate.processes import usable_cores
 
+T = TypeVar("T")
+
 GPU_DECODE_THREADS = 2
+_CPU_PRECISIONS: Final = "bf16", "fp32"
 _GPU_BATCH_SIZE = 128
 _IMAGES_WORTH_COMPILING_FOR = 50_000  # a GPU runs about so many eagerly in the time that compiling takes
 
@@ -44,6 +48,7 @@ class Needs:
     serving: bool = False  # batches of every size will come, and each should be quick
     images: float = math.inf  # how many there will be, if the job may use any backend that agrees
     gpu_decoding: bool = True
+    bf16: bool = False  # on a CPU. Only for scores that are checked against the bundle's, never to set a threshold.
 
 
 @dataclass(frozen=True)
@@ -74,8 +79,10 @@ def cpu_backends(classifier: Classifier, needs: Needs, int8_model: Path | None) 
     if int8_model:
         yield Backend(classifier, OpenVinoRuntime(core.read_model(int8_model), "int8", batch_size))
         return
-    for runtime in _compiled(classifier, lambda: OpenVinoRuntime(cached_export(classifier), "fp32", batch_size)):
-        yield Backend(classifier, runtime)
+    for model in _compiled(classifier, lambda: cached_export(classifier)):
+        for precision in _CPU_PRECISIONS if needs.bf16 and has_bf16() else _CPU_PRECISIONS[1:]:
+            for runtime in _compiled(classifier, functools.partial(OpenVinoRuntime, model, precision, batch_size)):
+                yield Backend(classifier, runtime)
     yield Backend(classifier, EagerRuntime(classifier, CPU, batch_size))
 
 
@@ -100,8 +107,8 @@ def _gpu_runtimes(classifier: Classifier, needs: Needs) -> Iterator[Runtime]:
         yield EagerRuntime(classifier, needs.device, batch_size)
 
 
-def _compiled(classifier: Classifier, build: Callable[[], Runtime]) -> list[Runtime]:
-    """The runtime, or nothing if it cannot be built."""
+def _compiled(classifier: Classifier, build: Callable[[], T]) -> list[T]:
+    """What is built, or nothing if it cannot be built."""
     try:
         return [build()]
     except Exception as error:  # exporters and compilers raise anything

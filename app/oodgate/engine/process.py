@@ -33,7 +33,13 @@ def main() -> None:
     try:
         bundle = _private_copy(Path(config.source), Path(config.bundle))
         device = resolve_device(config.device, bundle.manifest.precision)
-        needs = Needs(device=device, batch_size=config.batch_size, serving=True, gpu_decoding=config.gpu_decoding)
+        needs = Needs(
+            device=device,
+            batch_size=config.batch_size,
+            serving=True,
+            gpu_decoding=config.gpu_decoding,
+            bf16=config.bf16,
+        )
         gate = open_gate(bundle, needs)
         subspace = load_heat_map_subspace(bundle)
         heat_mapper = HeatMapper(gate.backend.classifier.backbone, subspace) if subspace else None

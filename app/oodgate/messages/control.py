@@ -17,6 +17,7 @@ class EngineConfig(Struct):
     decode_bytes: int
     hang_timeout: float
     gpu_decoding: bool
+    bf16: bool
 
 
 class EngineReady(Struct, tag=True):

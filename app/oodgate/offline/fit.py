@@ -14,14 +14,12 @@ from oodgate.bundle import manifest as layout
 from oodgate.bundle.manifest import DOUBT, Manifest, Precision, Samples
 from oodgate.bundle.writer import check_destination, drafting, seal
 from oodgate.engine.backends import Needs
-from oodgate.engine.devices import CPU, resolve_device
-from oodgate.engine.runtimes import export
+from oodgate.engine.devices import resolve_device
 from oodgate.engine.selection import backend_for_calibrating
-from oodgate.errors import OodgateError
 from oodgate.model.classifier import Classifier, ModelSource
 from oodgate.model.labels_file import read_labels
 from oodgate.model.reference import Reference
-from oodgate.offline import classifier_checks, split, trials
+from oodgate.offline import classifier_checks, quantisation, split, trials
 from oodgate.offline.agreement import Classes
 from oodgate.offline.calibrate import promise_for
 from oodgate.offline.extraction import Extracted, decoded, extract, spread
@@ -36,7 +34,6 @@ from oodgate_detectors.options import Options
 from oodgate_detectors.registry import METHODS, method_named
 from oodgate_detectors.state import State, from_state, to_state
 
-_QUANTISATION_IMAGES = 200
 _MAX_OUTLIERS = 2000
 _REFERENCE_ADVICE = (
     "To catch more unknown classes, add --reference vit_small_patch14_dinov2.lvd142m. "
@@ -86,8 +83,8 @@ def fit(request: FitRequest) -> Manifest:
         int8_model = None
         if request.precision == "int8":
             int8_model = draft / layout.INT8_MODEL
-            quantised_on = split.surely_fit_images(sets[0], request.holdout, _QUANTISATION_IMAGES)
-            _quantise(classifier, quantised_on, int8_model)
+            quantised_on = split.surely_fit_images(sets[0], request.holdout, quantisation.IMAGES)
+            quantisation.quantise(classifier, quantised_on, spread(sets[-1].paths, quantisation.IMAGES), int8_model)
             used |= set(quantised_on)
 
         backend = backend_for_calibrating(classifier, Needs(device=device), int8_model)
@@ -226,12 +223,3 @@ def _split(request: FitRequest, images: ImageSet, extracted: list[Extracted], us
         similarity=similarity,
         false_alarm_rate=rate,
     )
-
-
-def _quantise(classifier: Classifier, files: list[Path], path: Path) -> None:
-    with ProgressRunner(backend_for_calibrating(classifier, Needs(device=CPU))) as runner:
-        images = decoded(runner, files, "Images for int8")
-    if not images:
-        raise OodgateError("None of the images chosen for quantising could be read.")
-    say("Quantising to int8.")
-    export.save(export.quantise(classifier, images), path)

@@ -34,7 +34,7 @@ def findings(bundle: Bundle, device_name: str, folder: Path | None) -> Iterator[
     files = spread(ImageSet.read(folder).paths, _MOST_IMAGES) if folder else PICTURES
     device = resolve_device(device_name, bundle.manifest.precision)
     yield "Bundle", f"{bundle.manifest.id}, calibrated with {bundle.manifest.calibrated_with or 'an earlier release'}"
-    gate = open_gate(bundle, Needs(device=device))
+    gate = open_gate(bundle, Needs(device=device, bf16=True))
     backend = gate.backend.record
     yield "Device", f"{device} ({backend.hardware})"
     yield "Runtime", f"{backend.runtime} in {backend.precision}"

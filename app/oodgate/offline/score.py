@@ -50,7 +50,9 @@ def replies(
     """What the server would answer."""
     judge = Judge(bundle)
     terms = judge.terms_for(false_alarm_rate, error_rate)
-    gate = open_gate(bundle, Needs(device=resolve_device(device, bundle.manifest.precision), images=len(files)))
+    gate = open_gate(
+        bundle, Needs(device=resolve_device(device, bundle.manifest.precision), images=len(files), bf16=True)
+    )
 
     def read(tasks: list[Task], encoded: Encoded) -> list[Outcome]:
         return outcomes(gate.scorer(encoded), [top] * len(tasks))

@@ -161,6 +161,7 @@ class Engines:
             hang_timeout=settings.hang_timeout,
             # The GPU's is the one decoder inside the engine, so it is the one that a file could crash again and again.
             gpu_decoding=private_bundle is None or len(self._crashes) < 2,
+            bf16=settings.bf16,
         )
 
     async def _watch(self, engine: _Engine) -> None:

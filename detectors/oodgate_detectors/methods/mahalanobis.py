@@ -7,9 +7,9 @@ Lee et al., 2018: https://arxiv.org/abs/1807.03888
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
-import torch
 from torch import Tensor
 
 from oodgate_detectors.detector import Detector
@@ -42,8 +42,12 @@ class Mahalanobis(Detector):
     def distance(self, rows: Tensor) -> Tensor:
         white = (rows - self.mean) @ self.whitener
         # The expanded square finds the nearest centre quickly, but cancels too much to be the distance.
-        nearest = (white @ self.centres.T - torch.linalg.vector_norm(self.centres, dim=1).square() / 2).argmax(1)
+        nearest = (white @ self.centres.T - self._half_squared_norms).argmax(1)
         return (white - self.centres[nearest]).square().sum(1)
+
+    @cached_property
+    def _half_squared_norms(self) -> Tensor:
+        return self.centres.square().sum(1) / 2
 
     def score(self, x: Features) -> Tensor:
         return self.distance(x.pooled)

@@ -62,8 +62,14 @@ def quantise(classifier: Classifier, images: list[Pixels]) -> Any:
     reference = nncf.IgnoredScope(
         patterns=[r"__module\.reference"], validate=False
     )  # it is there for fine distinctions
+    options: dict[str, Any] = {"subset_size": len(images), "ignored_scope": reference}
+    if any(isinstance(module, torch.nn.LayerNorm) for module in classifier.backbone.network.modules()):
+        # A few channels of a transformer or a ConvNeXt are huge. SmoothQuant moves half of that into the weights.
+        alphas = nncf.AdvancedSmoothQuantParameters(matmul=0.5)
+        options["model_type"] = nncf.ModelType.TRANSFORMER
+        options["advanced_parameters"] = nncf.AdvancedQuantizationParameters(smooth_quant_alphas=alphas)
     with contextlib.redirect_stdout(sys.stderr):
-        return nncf.quantize(export(classifier), samples, subset_size=len(images), ignored_scope=reference)
+        return nncf.quantize(export(classifier), samples, **options)
 
 
 def save(model: Any, path: Path) -> None:

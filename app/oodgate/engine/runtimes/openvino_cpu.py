@@ -1,28 +1,32 @@
 """The backbone compiled by OpenVINO, one image to a core."""
 
 import queue
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from oodgate.bundle.manifest import Precision
 from oodgate.engine.devices import CPU
 from oodgate.engine.runtimes.base import Encoded, Runtime
 from oodgate.engine.runtimes.export import core
 from oodgate.processes import usable_cores
 
 
+def has_bf16() -> bool:
+    """Whether the processor computes in it natively, as with AMX or AVX-512 BF16."""
+    return "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+
+
 class OpenVinoRuntime(Runtime):
     name = "openvino"
     lanes = 2  # one batch is queued behind the other, so that no core waits for the last image of a batch
 
-    def __init__(self, model: Any, precision: Precision, batch_size: int) -> None:
+    def __init__(self, model: Any, precision: Literal["fp32", "bf16", "int8"], batch_size: int) -> None:
         super().__init__(CPU, sorted({1, batch_size}))
         self.precision = precision
         cores = usable_cores()
         settings = {
-            "INFERENCE_PRECISION_HINT": "f32",  # left alone it is bf16 on some processors, and scores would move
+            "INFERENCE_PRECISION_HINT": "bf16" if precision == "bf16" else "f32",  # never left to OpenVINO
             "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
             "INFERENCE_NUM_THREADS": cores,
             "ENABLE_HYPER_THREADING": True,
