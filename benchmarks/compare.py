@@ -19,6 +19,7 @@ from benchmarks.chart import draw
 from benchmarks.inputs import Inputs, argument_parser
 from benchmarks.servers import Oodgate, Server, free_port, wait_for
 from benchmarks.setups import SETUP_VARIABLE, Setup, candidates
+from oodgate.engine.runtimes.openvino_cpu import has_bf16
 from oodgate.processes import usable_cores
 
 PEERS: tuple[Literal["mosec", "LitServe"], ...] = "mosec", "LitServe"
@@ -41,16 +42,18 @@ class Comparison:
         self.device = "auto"
         self._reference: list[dict[str, Any]] = []
 
-    def oodgate(self, name: str, bundle: Path, device: str) -> None:
+    def oodgate(self, name: str, bundle: Path, device: str, *options: str) -> None:
         # The peers queue without limit, so oodgate is given as long: at its default deadline a CPU would shed.
-        with Oodgate("--bundle", bundle, "--device", device, "--timeout", 120) as server:
+        with Oodgate("--bundle", bundle, "--device", device, "--timeout", 120, *options) as server:
             runtime = server.http.get("/info").json()["runtime"]
             print(f"{name} was ready in {time.monotonic() - server.started:.1f} s: {runtime}", file=sys.stderr)
             workload, self.device = load.raw(self.photos), runtime["device"]
             self._reference = self._reference or self._answers(server, workload)
             self._check(name, server, workload, exact=runtime["precision"] != "int8")
             for connections in self.connections:
-                self._measure(name, "defaults", server, workload, connections)
+                self._measure(
+                    name, " ".join(options) or f"defaults, in {runtime['precision']}", server, workload, connections
+                )
 
     def peer(self, name: str, setups: list[Setup]) -> Setup:
         """Each connection count gets the set-up that did best in a trial. Returns the one for many connections."""
@@ -142,16 +145,18 @@ def main() -> None:
     bundle, comparison = inputs.bundle(), Comparison(inputs.photos(), options.seconds, options.connections)
 
     comparison.oodgate("oodgate", bundle, options.device)
+    if comparison.device == "cpu" and has_bf16():
+        comparison.oodgate("oodgate fp32", bundle, "cpu", "--no-bf16")
     if comparison.device == "cpu" and not options.no_int8:
         comparison.oodgate("oodgate int8", inputs.bundle("int8"), "cpu")
     best = {}
     for peer in PEERS:
-        setups = candidates(peer, str(bundle), comparison.device, usable_cores())
+        setups = candidates(peer, str(bundle), comparison.device, usable_cores(), bf16=has_bf16())
         best[peer] = comparison.peer(peer, setups[:1] if options.quick else setups)
     winner = best[PEERS[PEERS.index(comparison.best_peer(max(options.connections)).name)]]
     # Our runtime spreads a batch over all the cores by itself. Two workers keep it fed.
     ours = msgspec.structs.replace(
-        winner, our_runtime=True, workers=2, threads=1, batch=max(winner.batch, 2 * usable_cores())
+        winner, our_runtime=True, bf16=False, workers=2, threads=1, batch=max(winner.batch, 2 * usable_cores())
     )
     comparison.peer(f"{winner.server} + our runtime", [ours])
 

@@ -1,6 +1,7 @@
 """The photos and bundles that benchmarks run on, and the options that choose them."""
 
 import argparse
+import hashlib
 import io
 import struct
 import subprocess
@@ -13,6 +14,7 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.servers import OODGATE
+from oodgate.bundle.reader import file_hash
 
 
 def made_up_photo(seed: int, width: int = 500, height: int = 375) -> Image.Image:
@@ -77,7 +79,7 @@ class Inputs:
 
     def bundle(self, precision: str = "fp32") -> Path:
         options = self.options
-        out: Path = options.work / f"{options.model}-{'pretrained' if options.pretrained else 'random'}-{precision}"
+        out: Path = options.work / f"{options.model}-{precision}-{self._fingerprint()}"
         if not out.exists():
             with tempfile.TemporaryDirectory() as scratch:
                 source = (
@@ -89,3 +91,11 @@ class Inputs:
                     list(map(str, [*command, "--only", "epa", "--out", out])), check=True, stdout=subprocess.DEVNULL
                 )
         return out
+
+    def _fingerprint(self) -> str:
+        """Of all that a bundle depends on: the weights' kind, the fit images, the packages and oodgate's own source."""
+        root = Path(__file__).parent.parent
+        images = (self.options.fit_images or self.photo_folder()).rglob("*")
+        files = sorted([*images, *root.glob("app/**/*.py"), *root.glob("detectors/**/*.py"), root / "constraints.txt"])
+        hashes = [(str(file), file_hash(file)) for file in files if file.is_file()]
+        return hashlib.sha256(repr((self.options.pretrained, hashes)).encode()).hexdigest()[:12]

@@ -49,14 +49,15 @@ class Decoder:
 
 
 class Model:
-    """What a careful user would write with timm: channels-last, fp16 on a GPU, and no gradients."""
+    """What a careful user would write with timm: channels-last, fp16 on a GPU or bf16 on a CPU, and no gradients."""
 
     def __init__(self, setup: Setup) -> None:
         bundle = Bundle.open(Path(setup.bundle))
         self.manifest, self.device = bundle.manifest, resolve_device(setup.device, "fp32")
+        self.bf16 = setup.bf16
         self.calibration = bundle.calibration(self.manifest.detector)
         if setup.our_runtime:
-            gate = open_gate(bundle, Needs(device=self.device, batch_size=setup.batch, serving=True))
+            gate = open_gate(bundle, Needs(device=self.device, batch_size=setup.batch, serving=True, bf16=True))
             self.encode, self.scorer = gate.backend.runtime.encode, gate.scorer
         else:
             classifier = Classifier.from_bundle(bundle)
@@ -66,7 +67,8 @@ class Model:
         torch.set_num_threads(1 if setup.our_runtime else setup.threads)
 
     def encode_eagerly(self, images: list[Tensor]) -> Encoded:
-        return Encoded.of(*self.backbone(torch.stack(images).to(self.device)))
+        with torch.autocast("cpu", torch.bfloat16, enabled=self.bf16):
+            return Encoded.of(*self.backbone(torch.stack(images).to(self.device)))
 
     @torch.inference_mode()
     def __call__(self, images: list[Tensor]) -> list[dict[str, Any]]:

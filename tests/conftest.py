@@ -8,16 +8,16 @@ os.environ["PROMETHEUS_MULTIPROC_DIR"] = METRICS_FOLDER.name
 
 import pytest
 from benchmarks.servers import Oodgate
-from huggingface_hub import hf_hub_download
 from hypothesis import settings
 from playwright.sync_api import sync_playwright
 
-from helpers import ROOT, SMALL_MODEL, folder_of, oodgate, photo, program
+from helpers import ROOT, SMALL_MODEL, downloaded, folder_of, oodgate, photo, program
 from in_process import InProcess
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
-os.environ["OODGATE_DEVICE"] = "cpu"  # servers' tolerances here are fp32's; test_gpu.py asks for CUDA by name
+# Most tolerances here are fp32's. The tests of CUDA and of bf16 ask for those by name.
+os.environ.update(OODGATE_DEVICE="cpu", OODGATE_BF16="false")
 
 
 SLOW_FIXTURES = {"data", "small_model", "default_model", "page"}  # servers and bundles are built on these
@@ -42,22 +42,14 @@ def data():
     return folder if folder.is_dir() else pytest.skip("OODGATE_TEST_DATA does not name a folder of real images")
 
 
-def _download(model):
-    try:
-        hf_hub_download(f"timm/{model}", "model.safetensors")
-    except OSError as error:
-        pytest.skip(f"the weights of {model} cannot be downloaded: {error}")
-    return model
-
-
 @pytest.fixture(scope="session")
 def small_model():
-    return _download(SMALL_MODEL)
+    return downloaded(SMALL_MODEL)
 
 
 @pytest.fixture(scope="session")
 def default_model():
-    return _download("convnext_tiny.fb_in22k_ft_in1k")
+    return downloaded("convnext_tiny.fb_in22k_ft_in1k")
 
 
 @pytest.fixture(scope="session")
@@ -93,7 +85,7 @@ def server(bundle):
 
 @pytest.fixture(scope="session")
 def default_server(default_model):
-    with Oodgate("--api-keys", "first-key, second-key") as running:
+    with Oodgate("--bf16", "--api-keys", "first-key, second-key") as running:
         running.http.headers["Authorization"] = "Bearer second-key"
         yield running
 

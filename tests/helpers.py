@@ -8,6 +8,7 @@ import pytest
 from benchmarks.inputs import encoded, made_up_photo
 from benchmarks.servers import OODGATE
 from click.testing import CliRunner
+from huggingface_hub import hf_hub_download
 from PIL import Image
 
 from oodgate.cli import main
@@ -78,3 +79,11 @@ def in_process_oodgate(*arguments, ok=True):
     result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
     assert (result.exit_code == 0) == ok, result.output
     return result
+
+
+def downloaded(model):
+    try:
+        hf_hub_download(f"timm/{model}", "model.safetensors")
+    except OSError as error:
+        pytest.skip(f"the weights of {model} cannot be downloaded: {error}")
+    return model

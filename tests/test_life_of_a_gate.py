@@ -16,7 +16,7 @@ def test_the_page_runs_from_top_to_bottom(data, default_model, tmp_path):
     (tmp_path / "clothing").symlink_to(data / "tasks/clothing")
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/life-of-a-gate.md").read_text(), re.DOTALL)
-    start = f"PATH={Path(sys.executable).parent}:$PATH; trap 'kill $server 2>/dev/null || true; wait' EXIT; set -e\n"
+    start = f"unset OODGATE_BF16; PATH={Path(sys.executable).parent}:$PATH; trap 'kill $server 2>/dev/null || true; wait' EXIT; set -e\n"
     script = start + "".join(blocks).replace("8000", str(free_port()))
     result = run("timeout", 600, "bash", "-c", script, cwd=tmp_path)
     print(result.stdout)

@@ -3,12 +3,14 @@ import timm
 import torch
 from timm.models._hub import save_for_hf
 
-from helpers import cpu_backend
+from helpers import cpu_backend, downloaded
 from oodgate.engine.runtimes import export
 from oodgate.errors import ModelError
 from oodgate.model.classifier import Classifier, ModelSource
 from oodgate.model.labels import ClassNames
 from oodgate.model.samples import relative_error, sample_pixels
+from oodgate.offline import quantisation
+from oodgate.offline.files import image_files
 
 
 def checkpoint(folder, architecture, **options):
@@ -97,3 +99,22 @@ def test_a_damaged_export_is_replaced_and_a_model_that_cannot_be_exported_runs_e
     eager = cpu_backend(classifier).runtime
     assert eager.name == "eager"
     assert relative_error(eager.encode(images).pooled, expected) < 1e-4
+
+
+def test_int8_keeps_a_transformers_answers_and_one_that_has_lost_them_is_refused(data, tmp_path, monkeypatch):
+    classifier, files = (
+        Classifier.load(downloaded("vit_tiny_patch16_224.augreg_in21k_ft_in1k")),
+        image_files(data / "imagenet/test"),
+    )
+    quantisation.quantise(classifier, files[:32], files[32:96], tmp_path / "int8.xml")
+    assert (tmp_path / "int8.bin").exists()
+
+    import nncf  # only after oodgate has turned its telemetry off
+
+    def without_smoothing(model, samples, **_):
+        return real_quantize(model, samples, subset_size=32)
+
+    real_quantize = nncf.quantize
+    monkeypatch.setattr(nncf, "quantize", without_smoothing)
+    with pytest.raises(ModelError, match="points of accuracy"):
+        quantisation.quantise(classifier, files[:32], files[32:96], tmp_path / "worse.xml")

@@ -2,18 +2,21 @@
 
 import hashlib
 import shutil
+from types import SimpleNamespace
 
 import pytest
 import torch
 from benchmarks.inputs import encoded, made_up_photo
 from safetensors.torch import load_file, save_file
 
-from helpers import FORMATS, TINY_BUNDLE, folder_of, oodgate, photo
+from helpers import FORMATS, TINY_BUNDLE, cpu_backend, folder_of, oodgate, photo
 from oodgate.bundle.reader import Bundle
 from oodgate.bundle.writer import seal
+from oodgate.engine import backends
 from oodgate.engine.backends import Needs
 from oodgate.engine.devices import CPU
 from oodgate.engine.replay import PICTURES, Drift
+from oodgate.engine.runtimes import export, openvino_cpu
 from oodgate.engine.runtimes.openvino_cpu import OpenVinoRuntime
 from oodgate.engine.selection import open_gate
 from oodgate.errors import ModelError, OodgateError
@@ -49,6 +52,29 @@ def test_a_runtime_that_moves_the_scores_gives_way_to_the_next(folder, monkeypat
     monkeypatch.setattr(OpenVinoRuntime, "encode", lambda self, images: real_encode(self, [i // 2 for i in images]))
     assert open_gate(Bundle.open(folder / "bundle"), Needs(device=CPU)).backend.runtime.name == "eager"
     assert "moves the check pictures' scores" in caplog.text
+
+
+@pytest.mark.parametrize(("is_faithful", "chosen"), [(True, "bf16"), (False, "fp32")])
+def test_bf16_serves_only_where_the_threshold_holds_and_never_sets_one(monkeypatch, is_faithful, chosen):
+    def encode(self, images):
+        return real_encode(self, images if is_faithful or self.precision == "fp32" else [i // 2 for i in images])
+
+    # So that this runs the same on every processor, bf16 is imitated by fp32 with or without a fault.
+    real_encode, real_compile = OpenVinoRuntime.encode, export.core.compile_model
+    monkeypatch.setattr(backends, "has_bf16", lambda: True)
+    monkeypatch.setattr(OpenVinoRuntime, "encode", encode)
+    compile_model = lambda model, device, options: real_compile(
+        model, device, options | {"INFERENCE_PRECISION_HINT": "f32"}
+    )
+    monkeypatch.setattr(openvino_cpu, "core", SimpleNamespace(compile_model=compile_model))
+    gate = open_gate(Bundle.open(FORMATS / "2/bundle"), Needs(device=CPU, bf16=True))
+    assert gate.backend.runtime.precision == chosen
+    assert cpu_backend(gate.backend.classifier).runtime.precision == "fp32"
+
+
+def test_the_default_bundle_serves_in_bf16_where_the_processor_has_it(default_server):
+    precision = default_server.http.get("/info").json()["runtime"]["precision"]
+    assert precision == ("bf16" if openvino_cpu.has_bf16() else "fp32")
 
 
 def test_where_nothing_holds_the_service_stops_and_calibrating_here_mends_it(bundle, tmp_path):

@@ -18,6 +18,7 @@ from oodgate.messages.sockets import receiving_socket, sending_socket
 from oodgate.predictions.judge import Judge
 from oodgate.predictions.outcomes import Outcome
 
+_WORTH_LENDING_BYTES = 2**20
 ENGINE_DOWN = Failure(Code.ENGINE_UNAVAILABLE, "The model is starting or restarting.")
 
 
@@ -43,7 +44,9 @@ class EngineConnection:
     def _flush(self) -> None:
         message, self._message = self._message, JobMessage(self._message.reply_to, [], [])
         if not self._socket.closed:
-            self._socket.send(msgspec.msgpack.encode(message), copy=False)
+            encoded = msgspec.msgpack.encode(message)
+            # Lending the bytes instead wakes pyzmq's collector thread, which costs more than a small copy.
+            self._socket.send(encoded, 0, copy=len(encoded) < _WORTH_LENDING_BYTES)
 
 
 class PendingRequest:

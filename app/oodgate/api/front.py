@@ -4,13 +4,13 @@ import asyncio
 import math
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from starlette.requests import Request
 
 from oodgate.api.admission import Admission
 from oodgate.api.capture import captures_for
-from oodgate.api.engine_client import EngineClient, EngineConnection
+from oodgate.api.engine_client import EngineClient, EngineConnection, PendingRequest
 from oodgate.api.forms import Body, Upload, from_base64
 from oodgate.api.parameters import Parameters, parameters_of, with_options
 from oodgate.api.turns import map_in_turns
@@ -29,7 +29,8 @@ Unpack = Callable[[bytes, str, int], Body]  # takes the body, its content type, 
 
 REQUEST_ID = "oodgate.request_id"  # its key in a request's scope
 
-_INLINE_BYTES = 2**20  # larger bodies are unpacked on a thread, so that other requests are answered meanwhile
+_UNWATCHED_SECONDS = 0.05
+_INLINE_BYTES = 4 * 2**20  # larger bodies are unpacked on a thread, so that other requests are answered meanwhile
 _UPLOAD, _TOTAL = metrics.STAGE_SECONDS.labels("upload"), metrics.STAGE_SECONDS.labels("total")
 _DECISIONS = {decision: metrics.PREDICTIONS.labels(decision) for decision in ("accept", "reject")}
 
@@ -70,25 +71,23 @@ class Front:
         self.engine.connection()  # so as not to read a body that there is no engine for
 
         content = await self.uploads.read(request)
+        size = len(content)
         try:
             _UPLOAD.observe(time.monotonic() - arrived)
-            arguments = content, request.headers.get("content-type", ""), self.settings.max_images
-            body = await asyncio.to_thread(unpack, *arguments) if len(content) > _INLINE_BYTES else unpack(*arguments)
-            parameters = with_options(parameters, body.options)
-            images = await map_in_turns(self._checked, body.images)
-
+            parameters, images = await self._unpacked(request, content, unpack, parameters)
             connection = self.engine.connection()
             judge = connection.judge
             terms = judge.terms_for(parameters.false_alarm_rate, parameters.error_rate)
-            readable = [image for image in images if isinstance(image, CheckedImage)]
-            outcomes = iter(await self._ask(request, connection, readable, parameters, explain=explain))
+            pending = self._send(connection, images, parameters, explain=explain)
+            # The engine has its own copy, which still counts against the budget. Ours is kept only for captures.
+            kept = [self._what_to_keep(image) for image in images]
+            del content, images
+            outcomes = iter(await self._outcomes(request, pending) if pending else ())
         finally:
-            self.uploads.release(len(content))
+            self.uploads.release(size)
 
-        def reply_for(image: CheckedImage | Failure) -> Prediction | ErrorReply:
-            if isinstance(image, Failure):
-                return ErrorReply.of(image.code, image.message)
-            outcome = next(outcomes)
+        def reply_for(image: bytes | Failure) -> Prediction | ErrorReply:
+            outcome = image if isinstance(image, Failure) else next(outcomes)
             if isinstance(outcome, Failure):
                 return ErrorReply.of(outcome.code, outcome.message)
             if explain:  # not recorded: callers explain their rejections, which would count those twice
@@ -96,12 +95,24 @@ class Front:
             prediction = judge.prediction(outcome, terms)
             self._count(judge, outcome, prediction)
             for capture in self._captures:
-                capture.offer(image.data, prediction, request.scope[REQUEST_ID])
+                capture.offer(cast(bytes, image), prediction, request.scope[REQUEST_ID])
             return prediction
 
-        replies = await map_in_turns(reply_for, images)
+        replies = await map_in_turns(reply_for, kept)
         _TOTAL.observe(time.monotonic() - arrived)
         return replies
+
+    async def _unpacked(
+        self, request: Request, content: bytes, unpack: Unpack, parameters: Parameters
+    ) -> tuple[Parameters, list[CheckedImage | Failure]]:
+        arguments = content, request.headers.get("content-type", ""), self.settings.max_images
+        body = await asyncio.to_thread(unpack, *arguments) if len(content) > _INLINE_BYTES else unpack(*arguments)
+        return with_options(parameters, body.options), await map_in_turns(self._checked, body.images)
+
+    def _what_to_keep(self, image: CheckedImage | Failure) -> bytes | Failure:
+        if isinstance(image, Failure):
+            return image
+        return image.data if self._captures else b""
 
     def _checked(self, upload: Upload) -> CheckedImage | Failure:
         try:
@@ -110,43 +121,51 @@ class Front:
         except RefusalError as refusal:
             return Failure.of(refusal)
 
-    async def _ask(
+    def _send(
         self,
-        request: Request,
         connection: EngineConnection,
-        images: list[CheckedImage],
+        given: list[CheckedImage | Failure],
         parameters: Parameters,
         *,
         explain: bool,
-    ) -> list[Outcome]:
+    ) -> PendingRequest | None:
+        images = [image for image in given if isinstance(image, CheckedImage)]
         if not images:
-            return []
+            return None
         booking = self.admission.admit([image.header for image in images], (parameters.timeout_ms or math.inf) / 1000)
-        deadline = booking.start + booking.seconds
+        deadline, ids = booking.start + booking.seconds, self.engine.job_ids
         jobs = [
-            Job(next(self.engine.job_ids), data, header, booking.due(index), deadline, parameters.top, explain)
+            Job(next(ids), memoryview(data), header, booking.due(index), deadline, parameters.top, explain)
             for index, (data, header) in enumerate(images)
         ]
-        pending = self.engine.send(connection, jobs, booking)
+        return self.engine.send(connection, jobs, booking)
 
-        async def end_on_disconnect() -> None:
-            await request.receive()  # the body has been read, so nothing else can come
-            pending.end(CALLER_GONE)
+    async def _outcomes(self, request: Request, pending: PendingRequest) -> list[Outcome]:
+        loop, booking = asyncio.get_running_loop(), pending.booking
 
-        def end_at_deadline() -> None:
-            pending.end(Failure(Code.DEADLINE_EXCEEDED, f"No answer within the deadline of {booking.seconds:.3g} s."))
+        async def watch() -> None:
+            try:
+                async with asyncio.timeout(booking.start + booking.seconds - time.monotonic()):
+                    await request.receive()  # the body has been read, so nothing but a disconnect can come
+                pending.end(CALLER_GONE)
+            except TimeoutError:
+                pending.end(
+                    Failure(Code.DEADLINE_EXCEEDED, f"No answer within the deadline of {booking.seconds:.3g} s.")
+                )
 
-        loop = asyncio.get_running_loop()
-        watcher = loop.create_task(end_on_disconnect())
-        timer = loop.call_later(booking.seconds, end_at_deadline)
+        # A task is costly, and most requests to a fast engine are answered before they need one.
+        watchers: list[asyncio.Task[None]] = []
+        patience = min(_UNWATCHED_SECONDS, booking.seconds)
+        timer = loop.call_later(patience, lambda: watchers.append(loop.create_task(watch())))
         try:
             failure = await pending.ended
             if failure:
                 raise failure.refusal()
-            return [pending.outcomes[job.id] for job in jobs]
+            return [pending.outcomes[job_id] for job_id in pending.ids]
         finally:
-            watcher.cancel()
             timer.cancel()
+            for watcher in watchers:
+                watcher.cancel()
             self.engine.withdraw(pending)
 
     def _count(self, judge: Judge, scored: Scored, prediction: Prediction) -> None:

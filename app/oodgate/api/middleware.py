@@ -2,7 +2,7 @@
 
 import hashlib
 import hmac
-import os
+import random
 import re
 import time
 
@@ -32,7 +32,7 @@ class RequestMiddleware:
         headers = dict(scope["headers"])
         request_id = headers.get(b"x-request-id", b"")
         if not _PRINTABLE.fullmatch(request_id):
-            request_id = os.urandom(12).hex().encode()
+            request_id = b"%024x" % random.getrandbits(96)
         scope[REQUEST_ID] = request_id.decode()
         entry = {"request_id": scope[REQUEST_ID], "method": scope["method"], "path": path[:200]}
 

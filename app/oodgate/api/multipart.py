@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from python_multipart import MultipartParser
 from python_multipart.multipart import parse_options_header
@@ -17,7 +18,7 @@ class Part:
     is_file: bool = False
     pieces: list[bytes] = field(default_factory=list)
 
-    @property
+    @cached_property
     def content(self) -> bytes:
         return b"".join(self.pieces)
 

@@ -78,6 +78,7 @@ async def main(listener: socket.socket, inbox: Path) -> None:
     to_supervisor.write(ALIVE)
     await follow_once()  # a replacement must know of the engine before it takes a request
     gc.freeze()
+    gc.set_threshold(20_000)  # requests free their own objects, so frequent collections would find nothing
     async with asyncio.TaskGroup() as tasks:
         chores = tasks.create_task(follow()), tasks.create_task(report())
         await server.serve([listener])

@@ -70,10 +70,12 @@ class Uploads:
     def _take(self, upload: _Upload, chunk: bytes) -> None:
         if upload.evicted:
             raise TimeoutError
+        if not chunk:  # a stream ends with one, and joining it to a body of one chunk would copy that
+            return
         length = upload.held + len(chunk)
         self._check_length(length)
         limit = self._limit * _LARGE_BODIES_SHARE if length > _SMALL_BODY_BYTES else self._limit
-        while chunk and self._held + len(chunk) > limit:
+        while self._held + len(chunk) > limit:
             self._evict_a_stalled_upload(but=upload)
         self._held += len(chunk)
         upload.held = length

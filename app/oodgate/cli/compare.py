@@ -17,7 +17,10 @@ from oodgate.cli import options
 @options.json_file
 @options.report
 @options.device
+@options.bf16
 def compare(
+    *,
+    bf16: bool,
     old: Path,
     new: Path,
     id_images: Path,
@@ -30,7 +33,7 @@ def compare(
     from oodgate.offline.compare import compare
     from oodgate.offline.compare_report import as_html, as_json, as_text
 
-    comparison = compare(Bundle.open(old), Bundle.open(new), id_images, ood, device)
+    comparison = compare(Bundle.open(old), Bundle.open(new), id_images, ood, device=device, bf16=bf16)
     click.echo(as_text(comparison))
     if json_file:
         json_file.write_text(as_json(comparison))

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from oodgate.settings import DEFAULT_BUNDLE, DEVICE_PATTERN
+from oodgate.settings import DEFAULT_BUNDLE, DEVICE_PATTERN, Settings
 
 
 class _Share(click.FloatRange):
@@ -92,6 +92,9 @@ bundle = click.option(
     "--bundle", type=FOLDER, default=DEFAULT_BUNDLE, show_default="the packaged one", help="The bundle's folder."
 )
 device = click.option("--device", default="auto", callback=_device, help="auto, cpu, cuda or cuda:N.")
+bf16 = click.option(
+    "--bf16/--no-bf16", default=True, envvar="OODGATE_BF16", help=Settings.model_fields["bf16"].description
+)
 out = click.option("--out", type=click.Path(path_type=Path), required=True, help="The folder for the new bundle.")
 id_images = click.option(
     "--id",

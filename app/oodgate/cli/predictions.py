@@ -19,6 +19,7 @@ from oodgate.predictions.replies import DEFAULT_TOP
 @click.option("--false-alarm-rate", type=SHARE, help="Decide at this rate instead of the bundle's.")
 @click.option("--error-rate", type=SHARE, help="Mark answers confident at this rate instead of the bundle's.")
 @options.device
+@options.bf16
 def score(*, bundle: Path, as_csv: bool, **given: Any) -> None:
     """Print a prediction for each image in PATHS, which are images, folders or lists."""
     from oodgate.offline.score import predictions, print_csv, print_json_lines

@@ -64,7 +64,7 @@ class Decoder:
         self._progress: _Progress | None = None
         self._start()
 
-    def decode(self, data: bytes) -> tuple[Tensor, tuple[int, int]]:
+    def decode(self, data: bytes | memoryview) -> tuple[Tensor, tuple[int, int]]:
         """The pixels, and the width and height of the whole image when upright."""
         for _ in range(2):  # the first death may be no fault of this image
             self._progress = progress = _Progress(self._process.pid)
@@ -98,7 +98,7 @@ class Decoder:
         self._process, socket = spawn("oodgate.imaging.worker", msgspec.json.encode(self._preprocessing).decode())
         self._connection = Connection(socket.detach())
 
-    def _ask(self, data: bytes) -> tuple[Tensor, tuple[int, int]]:
+    def _ask(self, data: bytes | memoryview) -> tuple[Tensor, tuple[int, int]]:
         self._connection.send_bytes(data)
         answer, pixels = self._connection.recv_bytes(), self._connection.recv_bytes()
         failure, width, height = msgspec.json.decode(answer, type=tuple[Failure | None, int, int])

@@ -67,14 +67,18 @@ class Pipeline:
             self._start(self._watch, hang_timeout),
         ]
 
-    def submit(self, task: Task) -> None:
+    def submit(self, *tasks: Task) -> None:
         """The file alone decides its decoder, so that its score does not depend on the load."""
-        if task.pixels is not None:
-            self._decoded.put([task])
-        elif self._backend.batch_decoders and task.header.plain_jpeg:
-            self._for_device.put([task])
-        else:
-            self._submit_to_cpu(task)
+        for_device = []
+        for task in tasks:
+            if task.pixels is not None:
+                self._decoded.put([task])
+            elif self._backend.batch_decoders and task.header.plain_jpeg:
+                for_device.append(task)
+            else:
+                self._submit_to_cpu(task)
+        if for_device:
+            self._for_device.put(for_device)
 
     def longest_step_seconds(self) -> float:
         """For how long the oldest call to the model or the device has been running."""

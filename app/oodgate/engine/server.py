@@ -6,7 +6,7 @@ import time
 import traceback
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 import msgspec
 import zmq
@@ -28,7 +28,7 @@ from oodgate.predictions.outcomes import Outcome, Scored
 _DECODE, _QUEUE, _MODEL = (metrics.STAGE_SECONDS.labels(stage) for stage in ("decode", "queue", "model"))
 
 
-class Ticket(NamedTuple):
+class Ticket(msgspec.Struct, gc=False):
     front: str
     id: int
     top: int
@@ -59,11 +59,12 @@ class EngineServer:
         decode = msgspec.msgpack.Decoder(JobMessage).decode
         while True:
             message = decode(self._inbox.recv(copy=False).buffer)
+            tasks = []
             for job in message.jobs:
                 ticket = Ticket(message.reply_to, job.id, job.top, job.explain)
-                task = Task(ticket, job.data, job.header, job.deadline, job.due)
-                self._open[message.reply_to, job.id] = task
-                self.pipeline.submit(task)
+                tasks.append(Task(ticket, job.data, job.header, job.deadline, job.due))
+                self._open[message.reply_to, job.id] = tasks[-1]
+            self.pipeline.submit(*tasks)
             for job_id in message.cancelled:
                 abandoned = self._open.get((message.reply_to, job_id))
                 if abandoned:

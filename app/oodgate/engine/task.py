@@ -17,7 +17,7 @@ from oodgate.imaging.header import Header
 @dataclass(slots=True, eq=False)
 class Task:
     ticket: Any  # the submitter's own, to tell whose result this is
-    data: bytes
+    data: bytes | memoryview
     header: Header
     deadline: float = math.inf
     due: float = field(default_factory=time.monotonic)

@@ -10,7 +10,7 @@ class Job(Struct, array_like=True, gc=False):
     """One image to score."""
 
     id: int
-    data: bytes
+    data: memoryview  # in the engine, of the message itself, so that no file is copied under the interpreter's lock
     header: Header
     due: float  # the engine takes the earliest first
     deadline: float  # after which nobody wants the result

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtr
@@ -60,14 +60,15 @@ class Comparison:
         ]
 
 
-def compare(old: Bundle, new: Bundle, id_source: Path, ood_sources: dict[str, Path], device: str) -> Comparison:
+def compare(old: Bundle, new: Bundle, id_source: Path, ood_sources: dict[str, Path], **options: Any) -> Comparison:
+    """The options are those of `replies`."""
     if IN_DISTRIBUTION in ood_sources:
         raise OodgateError(f"Give your --ood set another name than {IN_DISTRIBUTION}.")
     images = {name: ImageSet.read(source) for name, source in ({IN_DISTRIBUTION: id_source} | ood_sources).items()}
     refuse_strangers(images[IN_DISTRIBUTION], _names(new))
     files = list(dict.fromkeys(path for own in images.values() for path in own.paths))
     before, after = (
-        {path: reply for path, reply in replies(bundle, files, title, device=device) if isinstance(reply, Prediction)}
+        {path: reply for path, reply in replies(bundle, files, title, **options) if isinstance(reply, Prediction)}
         for bundle, title in ((old, "Old bundle"), (new, "New bundle"))
     )
     sets = {

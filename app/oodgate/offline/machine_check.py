@@ -29,12 +29,12 @@ _JPEG_DECODERS = {
 }
 
 
-def findings(bundle: Bundle, device_name: str, folder: Path | None) -> Iterator[tuple[str, str]]:
+def findings(bundle: Bundle, device_name: str, folder: Path | None, *, bf16: bool) -> Iterator[tuple[str, str]]:
     """Titled lines, each as soon as it is known. Raises where the machine is not fit."""
     files = spread(ImageSet.read(folder).paths, _MOST_IMAGES) if folder else PICTURES
     device = resolve_device(device_name, bundle.manifest.precision)
     yield "Bundle", f"{bundle.manifest.id}, calibrated with {bundle.manifest.calibrated_with or 'an earlier release'}"
-    gate = open_gate(bundle, Needs(device=device, bf16=True))
+    gate = open_gate(bundle, Needs(device=device, bf16=bf16))
     backend = gate.backend.record
     yield "Device", f"{device} ({backend.hardware})"
     yield "Runtime", f"{backend.runtime} in {backend.precision}"

@@ -43,6 +43,7 @@ def replies(
     title: str,
     *,
     device: str,
+    bf16: bool = False,
     top: int = 1,
     false_alarm_rate: float | None = None,
     error_rate: float | None = None,
@@ -51,7 +52,7 @@ def replies(
     judge = Judge(bundle)
     terms = judge.terms_for(false_alarm_rate, error_rate)
     gate = open_gate(
-        bundle, Needs(device=resolve_device(device, bundle.manifest.precision), images=len(files), bf16=True)
+        bundle, Needs(device=resolve_device(device, bundle.manifest.precision), images=len(files), bf16=bf16)
     )
 
     def read(tasks: list[Task], encoded: Encoded) -> list[Outcome]:

@@ -23,7 +23,13 @@ class Workspace:
     @property
     def environment(self) -> dict[str, str]:
         """For the child processes."""
-        return {"PROMETHEUS_MULTIPROC_DIR": str(self.metrics), "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
+        return {
+            "PROMETHEUS_MULTIPROC_DIR": str(self.metrics),
+            "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+            # glibc would hand each freed body back to the kernel, and fault in fresh pages for the next.
+            "MALLOC_MMAP_THRESHOLD_": str(16 * 2**20),
+            "MALLOC_TRIM_THRESHOLD_": str(32 * 2**20),
+        }
 
     def renew(self) -> None:
         """Under a new name, since anyone may have taken the old one."""

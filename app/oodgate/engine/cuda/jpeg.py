@@ -29,7 +29,7 @@ class JpegDecoder:
         files = [task.data for task in tasks]
         if sum(header.pixels for header in headers) > MAX_PIXELS_A_CALL or sum(map(len, files)) > MAX_BYTES_A_CALL:
             raise ValueError("Too much for one call.")
-        encoded = [torch.frombuffer(bytearray(file), dtype=torch.uint8) for file in files]
+        encoded = [torch.frombuffer(_writable(file), dtype=torch.uint8) for file in files]
         with torch.cuda.stream(self._stream):
             try:
                 images = decode_jpeg(encoded, device=self._device)
@@ -54,6 +54,11 @@ class JpegDecoder:
             images[row] = image
         sizes = [(header.width, header.height) for header in headers]
         return resize_and_crop(images, sizes, shrinks, self._preprocessing)
+
+
+def _writable(file: bytes | memoryview) -> memoryview | bytearray:
+    """torch will not wrap read-only memory."""
+    return file if isinstance(file, memoryview) and not file.readonly else bytearray(file)
 
 
 def _shrunk(image: Tensor, header: Header, shrink: int) -> Tensor:
