@@ -9,7 +9,7 @@ from benchmarks.inputs import made_up_photo
 from click.testing import CliRunner
 from PIL import Image
 
-from helpers import TINY_BUNDLE, folder_of, oodgate, page_of_text, photo, same_score
+from helpers import TINY_BUNDLE, folder_of, in_process_oodgate, oodgate, page_of_text, photo, same_score
 from oodgate.bundle.reader import Bundle
 from oodgate.cli import main
 from oodgate.offline.score import predictions
@@ -58,13 +58,13 @@ def test_csv_cells_stay_text(bundle, tmp_path):
 def test_calibrate_switches_detector_and_leaves_out_fit_images_and_copies(bundle, tmp_path):
     images = folder_of(tmp_path / "images", [*map(photo, range(2000, 2100)), photo(2000)])
     arguments = "calibrate", "--bundle", bundle, "--images", images, "--detector", "knn", "--false-alarm-rate", 0.1
-    oodgate(*arguments, "--out", tmp_path / "first")
+    in_process_oodgate(*arguments, "--out", tmp_path / "first")
     old, new = Bundle.open(bundle).manifest, Bundle.open(tmp_path / "first").manifest
     assert (new.detector, new.promise.false_alarm_rate, new.detectors) == ("knn", 0.1, old.detectors)
     assert 90 < new.samples.calibration <= 100
 
     folder_of(images / "seen", map(photo, range(360)))
-    oodgate(*arguments, "--out", tmp_path / "second")
+    in_process_oodgate(*arguments, "--out", tmp_path / "second")
     assert (
         Bundle.open(tmp_path / "second").manifest.samples.calibration <= new.samples.calibration + 360 - old.samples.fit
     )
@@ -72,7 +72,9 @@ def test_calibrate_switches_detector_and_leaves_out_fit_images_and_copies(bundle
 
 def test_a_detector_no_better_than_chance_is_refused(data, small_model, tmp_path):
     images = "--images", data / "flowers5/train", "--calibration", data / "imagenet/test", "--input-size", 160
-    result = oodgate("fit", "--model", small_model, *images, "--detector", "bats", "--out", tmp_path / "out", ok=False)
+    result = in_process_oodgate(
+        "fit", "--model", small_model, *images, "--detector", "bats", "--out", tmp_path / "out", ok=False
+    )
     assert "bats is no better than chance" in result.stderr
     assert "Better detectors: " in result.stderr
     assert list(tmp_path.iterdir()) == []
@@ -130,7 +132,7 @@ def test_evaluate_and_its_report(bundle, server, tmp_path, page):
     outliers = folder_of(tmp_path / "ood", map(page_of_text, range(10)))
     (outliers / "<img src=x onerror=alert(1)>.jpg").write_bytes(photo(1))
     outputs = "--json", tmp_path / "out.json", "--report", tmp_path / "report.html"
-    oodgate(
+    in_process_oodgate(
         "evaluate",
         "--bundle",
         bundle,

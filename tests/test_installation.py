@@ -41,7 +41,7 @@ def serves_offline(prefix, folder):
 
 def test_the_installed_wheel_serves_offline_beside_a_users_app(image, tmp_path):
     assert serves_offline(image, tmp_path)
-    assert list(image.glob("venv/lib/*/site-packages/oodgate/offline/report.html"))
+    assert list(image.glob("venv/lib/*/site-packages/oodgate/offline/pages/report.html"))
 
 
 def test_installing_from_a_git_url(image, tmp_path):

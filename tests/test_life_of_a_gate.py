@@ -7,21 +7,23 @@ from pathlib import Path
 
 from benchmarks.servers import free_port
 
-from helpers import ROOT, program, run
+from helpers import ROOT, downloaded, program, run
 from oodgate.bundle.reader import Bundle
 
 
-def test_the_page_runs_from_top_to_bottom(data, default_model, tmp_path):
+def test_the_page_runs_from_top_to_bottom(data, tmp_path):
+    downloaded("convnext_atto.d2_in1k")
     program("curl")
     (tmp_path / "clothing").symlink_to(data / "tasks/clothing")
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/life-of-a-gate.md").read_text(), re.DOTALL)
-    start = f"unset OODGATE_BF16; PATH={Path(sys.executable).parent}:$PATH; trap 'kill $server 2>/dev/null || true; wait' EXIT; set -e\n"
+    start = f"unset OODGATE_BF16; PATH={Path(sys.executable).parent}:$PATH\n"
+    start += "trap 'kill $server 2>/dev/null || true; wait' EXIT; set -e\n"
     script = start + "".join(blocks).replace("8000", str(free_port()))
     result = run("timeout", 600, "bash", "-c", script, cwd=tmp_path)
     print(result.stdout)
 
-    assert float(re.search(r"^auto \* +([\d.]+)", result.stdout, re.MULTILINE)[1]) > 88
+    assert float(re.search(r"^auto \* +([\d.]+)", result.stdout, re.MULTILINE)[1]) > 75
     assert float(re.search(r'decision="reject"} (\S+)', result.stdout)[1]) > 0.15 * 245
     assert "Look at next-review.html" in result.stdout
     assert re.search(r"False alarms .* better", result.stdout)

@@ -9,7 +9,7 @@ import torch
 from benchmarks.inputs import encoded, made_up_photo
 from safetensors.torch import load_file, save_file
 
-from helpers import FORMATS, TINY_BUNDLE, cpu_backend, folder_of, oodgate, photo
+from helpers import FORMATS, TINY_BUNDLE, cpu_backend, folder_of, in_process_oodgate, oodgate, photo
 from oodgate.bundle.reader import Bundle
 from oodgate.bundle.writer import seal
 from oodgate.engine import backends
@@ -59,13 +59,13 @@ def test_bf16_serves_only_where_the_threshold_holds_and_never_sets_one(monkeypat
     def encode(self, images):
         return real_encode(self, images if is_faithful or self.precision == "fp32" else [i // 2 for i in images])
 
+    def compile_model(model, device, options):
+        return real_compile(model, device, options | {"INFERENCE_PRECISION_HINT": "f32"})
+
     # So that this runs the same on every processor, bf16 is imitated by fp32 with or without a fault.
     real_encode, real_compile = OpenVinoRuntime.encode, export.core.compile_model
     monkeypatch.setattr(backends, "has_bf16", lambda: True)
     monkeypatch.setattr(OpenVinoRuntime, "encode", encode)
-    compile_model = lambda model, device, options: real_compile(
-        model, device, options | {"INFERENCE_PRECISION_HINT": "f32"}
-    )
     monkeypatch.setattr(openvino_cpu, "core", SimpleNamespace(compile_model=compile_model))
     gate = open_gate(Bundle.open(FORMATS / "2/bundle"), Needs(device=CPU, bf16=True))
     assert gate.backend.runtime.precision == chosen
@@ -83,16 +83,16 @@ def test_where_nothing_holds_the_service_stops_and_calibrating_here_mends_it(bun
     scores["auto/pictures"] *= 1.1  # as on a machine with other arithmetic
     save_file(scores, foreign / "calibration.safetensors")
     seal(foreign, Bundle.open(bundle).manifest)
-    for command in ["serve", "--port", 0], ["check"]:
-        assert "Calibrate it on this machine" in oodgate(*command, "--bundle", foreign, ok=False).stderr
-    oodgate("calibrate", "--bundle", foreign, "--false-alarm-rate", 0.1, "--out", tmp_path / "other-rate")
+    assert "Calibrate it on this machine" in oodgate("serve", "--port", 0, "--bundle", foreign, ok=False).stderr
+    assert "Calibrate it on this machine" in in_process_oodgate("check", "--bundle", foreign, ok=False).stderr
+    in_process_oodgate("calibrate", "--bundle", foreign, "--false-alarm-rate", 0.1, "--out", tmp_path / "other-rate")
     with pytest.raises(ModelError, match="does not hold on this machine"):
         open_gate(Bundle.open(tmp_path / "other-rate"), Needs(device=CPU))
 
     images = folder_of(tmp_path / "images", map(photo, range(2000, 2070)))
-    oodgate("calibrate", "--bundle", foreign, "--images", images, "--out", tmp_path / "here")
+    in_process_oodgate("calibrate", "--bundle", foreign, "--images", images, "--out", tmp_path / "here")
     fresh = folder_of(tmp_path / "fresh", map(photo, range(3000, 3020)))
-    report = oodgate("check", "--bundle", tmp_path / "here", "--images", fresh, "--device", "cpu").stdout
+    report = in_process_oodgate("check", "--bundle", tmp_path / "here", "--images", fresh, "--device", "cpu").stdout
     for finding in (
         "Runtime        openvino",
         "Pillow",
@@ -112,4 +112,4 @@ def test_check_fails_where_the_users_images_disagree_though_the_pictures_do_not(
     monkeypatch.setattr(machine_check, "_TIMING_SECONDS", 0.1)
     folder_of(tmp_path, [encoded(made_up_photo(seed, 64, 64).point(lambda level: level // 5)) for seed in range(5)])
     with pytest.raises(OodgateError, match="disagrees with plain torch"):
-        list(machine_check.findings(Bundle.open(TINY_BUNDLE), "cpu", tmp_path))
+        list(machine_check.findings(Bundle.open(TINY_BUNDLE), "cpu", tmp_path, bf16=False))

@@ -57,7 +57,7 @@ def cached_export(classifier: Classifier) -> Any:
 def quantise(classifier: Classifier, images: list[Pixels]) -> Any:
     import nncf
 
-    nncf.set_log_level(logging.ERROR)
+    logging.getLogger("nncf").setLevel(logging.ERROR)
     samples = nncf.Dataset([image[None] for image in images])
     reference = nncf.IgnoredScope(
         patterns=[r"__module\.reference"], validate=False
