@@ -46,7 +46,7 @@ def create_app(front: Front) -> ASGIApp:
 
 
 def _with_short_cuts(app: FastAPI, routes: list[APIRoute], front: Front) -> ASGIApp:
-    """Calls these POST routes directly. They take only the request, and FastAPI's layers would double their cost."""
+    """Calls these POST routes directly. They take only the request, and FastAPI's layers are costly."""
     prefixes = "", front.settings.root_path
     endpoints = {prefix + route.path: route.endpoint for route in routes for prefix in prefixes}
 

@@ -45,10 +45,7 @@ class Checkpoint:
         if not has_weights and any("_modules" in entries for entries in dicts.values()):
             raise ModelError(f"{path} is a whole pickled model, whose code is never run: {SAVE_THE_WEIGHTS}.")
         settings = [entries for prefix, entries in dicts.items() if prefix.partition(".")[0] in _SETTINGS_KEYS]
-        # At the top, a lone number called mean or std is more likely a result than a setting.
-        top = {
-            key: value for key, value in dicts.get("", {}).items() if key not in ("mean", "std") or _is_triple(value)
-        }
+        top = {key: value for key, value in dicts.get("", {}).items() if _may_be_a_setting(key, value)}
         return cls(path, tensors, [*settings, top])
 
     def setting(self, *names: str) -> Any:
@@ -63,9 +60,12 @@ def refuse_other_formats(path: Path) -> None:
         raise ModelError(f"{path} is {kind}, and oodgate needs a timm model's PyTorch weights: {SAVE_THE_WEIGHTS}.")
 
 
-def _is_triple(value: object) -> bool:
-    values = plain(value)
-    return isinstance(values, list) and len(values) == 3
+def _may_be_a_setting(key: object, value: object) -> bool:
+    """At the top of a file, `model` may be the weights themselves, and a lone `mean` or `std` is likely a result."""
+    if key in ("mean", "std"):
+        values = plain(value)
+        return isinstance(values, list) and len(values) == 3
+    return key != "model" or isinstance(value, str)
 
 
 def _content(path: Path) -> object:

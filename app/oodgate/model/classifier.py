@@ -83,7 +83,7 @@ class Classifier:
         backbone = _open_up(record.name, network, manifest.preprocessing)
         if manifest.reference:
             backbone.reference = Reference.recorded(manifest.reference, bundle.path / REFERENCE_FOLDER)
-        return cls(record, backbone, manifest.preprocessing, ClassNames(manifest.labels, manifest.label_ids))
+        return cls(record, backbone, manifest.preprocessing, ClassNames.of(manifest))
 
     @property
     def reference_record(self) -> ModelRecord | None:

@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 from timm.data import ImageNetInfo, infer_imagenet_subset
 
+from oodgate.bundle.manifest import Manifest
+
 # What trainers and configs call their list of classes.
 NAME_KEYS = "class_to_idx", "idx_to_class", "id2label", "label2id", "classes", "class_names", "label_names", "labels"
 
@@ -11,6 +13,10 @@ NAME_KEYS = "class_to_idx", "idx_to_class", "id2label", "label2id", "classes", "
 class ClassNames(NamedTuple):
     labels: list[str]  # to show, in class order
     ids: list[str]  # other names by which the classes go, such as WordNet's; empty if there are none
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> "ClassNames":
+        return cls(manifest.labels, manifest.label_ids)
 
     @property
     def are_numbers(self) -> bool:

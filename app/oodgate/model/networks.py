@@ -107,7 +107,10 @@ def _hub_offline() -> Iterator[None]:
 
 
 def _architecture(name: str, size: tuple[int, int] | None, arguments: dict[str, Any]) -> Architecture:
-    pooling = config_of(name).get("global_pool")
+    config = config_of(name)
+    pooling = config.get("global_pool")
+    if pooling == (config.get("model_args") or {}).get("global_pool"):
+        pooling = None  # timm will use it, so a start need not build the network twice to find out
     if size or pooling:
         usual = Architecture(name, arguments).skeleton
         if size and usual.pretrained_cfg.get("fixed_input_size"):

@@ -16,7 +16,7 @@ from oodgate.bundle.manifest import ModelRecord
 from oodgate.errors import ModelError
 from oodgate.model import networks
 
-_LARGEST_SIDE = 224  # DINOv2 is published at 518, which takes seven times as long
+_LARGEST_SIDE = 224  # DINOv2 is published at 518, which has five times the patches
 
 
 class Reference(nn.Module):

@@ -65,7 +65,7 @@ def compare(old: Bundle, new: Bundle, id_source: Path, ood_sources: dict[str, Pa
     if IN_DISTRIBUTION in ood_sources:
         raise OodgateError(f"Give your --ood set another name than {IN_DISTRIBUTION}.")
     images = {name: ImageSet.read(source) for name, source in ({IN_DISTRIBUTION: id_source} | ood_sources).items()}
-    refuse_strangers(images[IN_DISTRIBUTION], _names(new))
+    refuse_strangers(images[IN_DISTRIBUTION], ClassNames.of(new.manifest))
     files = list(dict.fromkeys(path for own in images.values() for path in own.paths))
     before, after = (
         {path: reply for path, reply in replies(bundle, files, title, **options) if isinstance(reply, Prediction)}
@@ -75,8 +75,9 @@ def compare(old: Bundle, new: Bundle, id_source: Path, ood_sources: dict[str, Pa
         name: [Pair(path, before[path], after[path]) for path in own.paths if path in before and path in after]
         for name, own in images.items()
     }
-    for name in (name for name, pairs in sets.items() if not pairs):
-        raise OodgateError(f"No file in {images[name].source} is an image that both bundles can read.")
+    for name, pairs in sets.items():
+        if not pairs:
+            raise OodgateError(f"No file in {images[name].source} is an image that both bundles can read.")
 
     measures = [
         *_on_known_images(old, new, images[IN_DISTRIBUTION], sets[IN_DISTRIBUTION]),
@@ -98,11 +99,11 @@ def _on_known_images(old: Bundle, new: Bundle, images: ImageSet, pairs: list[Pai
 
     paths = [pair.path for pair in pairs]
     old_classes, new_classes = np.array([(pair.old.class_index, pair.new.class_index) for pair in pairs]).T
-    labels = labels_of(images, paths, _names(new), new_classes)
+    labels = labels_of(images, paths, ClassNames.of(new.manifest), new_classes)
     labelled = labels != UNLABELLED
     if labelled.any():
         try:
-            old_labels = labels_of(images, paths, _names(old), old_classes)
+            old_labels = labels_of(images, paths, ClassNames.of(old.manifest), old_classes)
         except OodgateError:  # the new bundle has classes that the old one lacks
             old_labels = np.full(len(paths), UNLABELLED)
         same_name = np.array([pair.old.label for pair in pairs]) == np.array(new.manifest.labels)[labels]
@@ -138,7 +139,3 @@ def _paired(name: str, outcomes: list[tuple[bool, bool]], *, lower_is_better: bo
 
 def _rejections(pairs: list[Pair]) -> list[tuple[bool, bool]]:
     return [(pair.old.decision == "reject", pair.new.decision == "reject") for pair in pairs]
-
-
-def _names(bundle: Bundle) -> ClassNames:
-    return ClassNames(bundle.manifest.labels, bundle.manifest.label_ids)

@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from oodgate.bundle.manifest import DOUBT
 from oodgate.offline.evaluate import Evaluation, ScoredSet, rate_fields
-from oodgate.predictions.judge import Judge
 from oodgate_detectors.fitset import UNLABELLED
 
 
@@ -16,8 +15,8 @@ def error_figures(evaluation: Evaluation) -> dict[str, dict[str, Any]]:
     labelled = evaluation.labels != UNLABELLED
     if not labelled.any():
         return {}
-    wrong, judge = (evaluation.labels != evaluation.inliers.predicted)[labelled], Judge(evaluation.bundle)
-    cuts = {"accepted": np.inf} | ({"confident": judge.terms.errors.cut} if judge.terms.errors else {})
+    wrong, bound = (evaluation.labels != evaluation.inliers.predicted)[labelled], evaluation.bundle.error_bound()
+    cuts = {"accepted": np.inf} | ({"confident": bound.cut} if bound else {})
     figures = {}
     for kind, cut in cuts.items():
         passed = _passes(evaluation, evaluation.inliers, cut)[labelled]

@@ -1,6 +1,7 @@
 """Measuring every detector of a bundle on in-distribution and OOD images, in one pass over each."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,9 +54,7 @@ class Evaluation:
     outliers: dict[str, ScoredSet]
     own_sets: list[str]  # those of the outliers that the user gave
     unknown_share: float  # of traffic, at which to report the total error
-    changed: dict[
-        str, Scores
-    ]  # the serving detector's, for some of the inliers: as they are, and after harmless changes
+    changed: dict[str, Scores]  # the serving detector's, for some inliers before and after harmless changes
     repeats: int  # in-distribution images that are fit images, or copies of each other
     skipped: int  # unreadable files
     wrong_order: str | None  # what to say, if the labels fit the classes far better in another order
@@ -129,9 +128,10 @@ def evaluate(
 ) -> Evaluation:
     manifest, detectors = bundle.manifest, load_detectors(bundle)
     damages = {f"{f}-{strength}": (f, strength) for f in corruptions.FAMILIES for strength in corruptions.STRENGTHS}
-    for name in damages.keys() & ood_sources.keys() if with_corruptions else ():
-        raise OodgateError(f"--corruptions makes a set named {name}. Give your --ood set another name.")
-    id_images, names = ImageSet.read(id_source), ClassNames(manifest.labels, manifest.label_ids)
+    clashes = damages.keys() & ood_sources.keys()
+    if with_corruptions and clashes:
+        raise OodgateError(f"--corruptions makes a set named {min(clashes)}. Give your --ood set another name.")
+    id_images, names = ImageSet.read(id_source), ClassNames.of(manifest)
     refuse_strangers(id_images, names)
     ood_files = {name: ImageSet.read(source).paths for name, source in ood_sources.items()}
     count = len(id_images.paths) + sum(map(len, ood_files.values()))
@@ -139,7 +139,7 @@ def evaluate(
     with ProgressRunner(gate.backend) as runner:
 
         def scored(extracted: Extracted, names: list[str], picture: Callable[[int], Pixels]) -> ScoredSet:
-            scores = {name: _scores(detector, extracted) for name, detector in detectors.items()}
+            scores = _scores(detectors, extracted)
             if with_odin:
                 scores["odin"] = _odin_scores(runner, map(picture, range(len(names))), len(names))
             return ScoredSet(names, picture, extracted.predicted, scores)
@@ -151,12 +151,15 @@ def evaluate(
             )
 
         inliers = extract(runner, id_images.paths, "In-distribution")
+        scored_inliers = scored_files(inliers)
         labels = labels_of(id_images, inliers.paths, names, inliers.predicted)
         outliers = {name: scored_files(extract(runner, files, name)) for name, files in ood_files.items()}
         changed = {}
         if with_corruptions:
             paths = spread(inliers.paths, _CORRUPTED_IMAGES)
-            changed = _changed_scores(runner, detectors[manifest.detector], paths)
+            rows = spread(list(range(len(inliers))), _CORRUPTED_IMAGES)
+            changed[_UNCHANGED] = scored_inliers.scores[manifest.detector][rows]
+            changed |= _changed_scores(runner, detectors[manifest.detector], paths)
             clean = decoded(runner, paths, "Images to corrupt")
             for name, (family, strength) in damages.items():
                 picture = functools.partial(corruptions.corrupt, clean, family=family, strength=strength)
@@ -164,7 +167,7 @@ def evaluate(
                 outliers[name] = scored(extracted, [path.name for path in paths], picture)
         return Evaluation(
             bundle=bundle,
-            inliers=scored_files(inliers),
+            inliers=scored_inliers,
             labels=labels,
             outliers=outliers,
             own_sets=list(ood_sources),
@@ -178,11 +181,11 @@ def evaluate(
 
 def _changed_scores(runner: ProgressRunner, detector: Detector, paths: list[Path]) -> dict[str, Scores]:
     preprocessing = runner.backend.classifier.preprocessing
-    sets = {_UNCHANGED: extract(runner, paths, _UNCHANGED)}
+    scores: dict[str, Scores] = {}
     for change in harmless.CHANGES:
         images = (harmless.changed(read_image(path), change, preprocessing) for path in paths)
-        sets[change] = extract_pixels(runner, images, len(paths), change)
-    return {name: _scores(detector, extracted) for name, extracted in sets.items()}
+        scores |= _scores({change: detector}, extract_pixels(runner, images, len(paths), change))
+    return scores
 
 
 def _repeats(bundle: Bundle, inliers: Extracted) -> int:
@@ -191,8 +194,13 @@ def _repeats(bundle: Bundle, inliers: Extracted) -> int:
     return repeats if repeats >= 0.02 * len(inliers) else 0  # a few look-alikes turn up in any set, and move nothing
 
 
-def _scores(detector: Detector, extracted: Extracted) -> Scores:
-    return torch.cat([detector.score(features) for features in extracted.chunks()]).double().numpy()
+def _scores(detectors: dict[str, Detector], extracted: Extracted) -> dict[str, Scores]:
+    """In one pass over the features, which are on disk."""
+    scores = defaultdict(list)
+    for features in extracted.chunks():
+        for name, detector in detectors.items():
+            scores[name].append(detector.score(features))
+    return {name: torch.cat(parts).double().numpy() for name, parts in scores.items()}
 
 
 def _odin_scores(runner: ProgressRunner, images: Iterable[Pixels], count: int) -> Scores:
