@@ -9,6 +9,7 @@ from PIL import Image
 from oodgate.imaging.colour import to_srgb
 from oodgate.imaging.loading import load, orientation
 from oodgate.imaging.preprocessing import Preprocessing, Span
+from oodgate.imaging.resizing import resized
 
 Pixels = NDArray[np.uint8]  # height x width x 3, upright sRGB
 
@@ -48,7 +49,7 @@ def decode_with_size(data: bytes, preprocessing: Preprocessing) -> tuple[Pixels,
     image = to_srgb(image.crop((left, top, right, bottom)))
 
     box = x.start - left, y.start - top, min(x.stop, right) - left, min(y.stop, bottom) - top
-    image = image.resize((x.length, y.length), Image.Resampling[preprocessing.interpolation.upper()], box)
+    image = resized(image, box, (x.length, y.length), preprocessing)
     canvas = Image.new("RGB", (preprocessing.width, preprocessing.height), preprocessing.fill)
     canvas.paste(image, (x.offset, y.offset))
     return np.asarray(canvas), (width, height)

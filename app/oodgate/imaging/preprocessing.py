@@ -35,7 +35,7 @@ class Preprocessing(msgspec.Struct, frozen=True):
     mean: tuple[float, ...]
     std: tuple[float, ...]
     bit_depth: int | None = None  # of the data in 16-bit files that do not declare theirs
-    version: Literal[1] = 1  # a change to the pixels that an image yields voids thresholds, so it needs a new version
+    version: Literal[1, 2] = 2  # a change to the pixels that an image yields voids thresholds, so it needs a new one
 
     @property
     def fill(self) -> tuple[int, int, int]:
