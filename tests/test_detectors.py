@@ -15,6 +15,7 @@ from oodgate_detectors import DetectorError
 from oodgate_detectors.features import Features, Head
 from oodgate_detectors.fitset import FitSet
 from oodgate_detectors.methods import kernel
+from oodgate_detectors.moments import Spectrum
 from oodgate_detectors.quality import auroc
 from oodgate_detectors.registry import METHODS
 from oodgate_detectors.store import FeatureStore
@@ -261,3 +262,14 @@ def test_fit_images_of_one_class_give_scores_that_rounding_does_not_move():
     auto, fresh = as_served(data.fitted(METHODS["auto"])), images[150:]
     nudged = Features(fresh.pooled * (1 + 1e-7 * world.normal(50, 48)), fresh.stage, world.head, fresh.reference)
     assert (auto.score(nudged) - auto.score(fresh)).abs().max() < 1e-3 * auto.score(fresh).std()
+
+
+@pytest.mark.parametrize("rank", [1, 30, 120])
+def test_a_matrix_of_low_rank_has_its_usual_spectrum(rank):
+    rows = torch.randn(rank, 300, dtype=torch.float64, generator=torch.Generator().manual_seed(rank))
+    matrix = (rows * torch.logspace(0, -4, rank)[:, None]).T @ rows
+    quick, plain = Spectrum.of(matrix, rank), Spectrum.of(matrix, 300)
+    assert quick.rank == plain.rank == rank
+    torch.testing.assert_close(quick.values, plain.values, rtol=0, atol=1e-9)
+    torch.testing.assert_close(quick.vectors * quick.values @ quick.vectors.T, matrix, rtol=0, atol=1e-9)
+    torch.testing.assert_close(quick.vectors.T @ quick.vectors, torch.eye(300).double())

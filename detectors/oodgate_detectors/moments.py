@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
+
+_SPARE_DIRECTIONS = 16  # with these, random directions span the range to within rounding
 
 
 class Spectrum(NamedTuple):
@@ -15,9 +18,17 @@ class Spectrum(NamedTuple):
     vectors: Tensor
 
     @classmethod
-    def of(cls, symmetric: Tensor) -> "Spectrum":
-        values, vectors = torch.linalg.eigh(symmetric)
-        return cls(values.flip(0).clamp(min=0), vectors.flip(1))
+    def of(cls, symmetric: Tensor, most_rank: int) -> "Spectrum":
+        """A matrix made from few images has a low rank, and is then solved within its range, which is far quicker."""
+        width, size = len(symmetric), most_rank + _SPARE_DIRECTIONS
+        if size > width / 2:
+            values, vectors = torch.linalg.eigh(symmetric)
+            return cls(values.flip(0).clamp(min=0), vectors.flip(1))
+        directions = torch.randn(width, size, dtype=symmetric.dtype, generator=torch.Generator().manual_seed(0))
+        basis = torch.linalg.qr(symmetric @ directions, mode="complete").Q
+        inside, outside = basis[:, :size], basis[:, size:]
+        values, vectors = cls.of(inside.T @ symmetric @ inside, size)
+        return cls(functional.pad(values, (0, width - size)), torch.cat([inside @ vectors, outside], 1))
 
     @property
     def rank(self) -> int:
@@ -38,19 +49,25 @@ class Moments:
         self.count = int(self.class_counts.sum())
         self.mean = self.class_sums.sum(0) / self.count
 
-    def about(self, origin: Tensor) -> Tensor:
-        """The mean of (x - origin)(x - origin)^T."""
+    def about(self, origin: Tensor) -> Spectrum:
+        """That of the mean of (x - origin)(x - origin)^T."""
         offset = self.mean - origin
-        return self.outer / self.count - self.mean.outer(self.mean) + offset.outer(offset)
+        second_moment = (self.outer / self.count).addr_(self.mean, -self.mean).addr_(offset, offset)
+        return Spectrum.of(second_moment, self.count)
 
-    def about_classes(self, class_means: Tensor) -> Tensor:
+    def about_classes(self, class_means: Tensor) -> Spectrum:
         """The same, with each row taken from the mean of its class."""
-        cross = self.class_sums.T @ class_means
-        return (self.outer - cross - cross.T + class_means.T @ (self.class_counts * class_means)) / self.count
+        seen = self.class_counts[:, 0] > 0
+        cross = (self.class_sums - self.class_counts * class_means / 2)[seen].T @ class_means[seen]
+        return Spectrum.of((self.outer - cross - cross.T) / self.count, self.count)
+
+    @property
+    def variances(self) -> Tensor:
+        return self.outer.diagonal() / self.count - self.mean.square()
 
     @cached_property
     def principal(self) -> Spectrum:
-        return Spectrum.of(self.about(self.mean))
+        return self.about(self.mean)
 
     def whitener(self, spectrum: Spectrum, shrinkage: float | None) -> Tensor:
         """A such that |xA|^2 is the squared Mahalanobis norm, the covariance being shrunk towards a sphere."""

@@ -26,7 +26,7 @@ class Bats(Detector):
     @classmethod
     def fit(cls, data: FitSet) -> Self:
         mean = data.pooled.mean
-        reach = data.options.bats_lambda * data.pooled.about(mean).diagonal().clamp(min=0).sqrt()
+        reach = data.options.bats_lambda * data.pooled.variances.clamp(min=0).sqrt()
         return cls(mean - reach, mean + reach)
 
     def score(self, x: Features) -> Tensor:

@@ -15,7 +15,7 @@ from torch import Tensor
 from oodgate_detectors.detector import Detector
 from oodgate_detectors.features import Features
 from oodgate_detectors.fitset import FitSet
-from oodgate_detectors.moments import Moments, Spectrum
+from oodgate_detectors.moments import Moments
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Mahalanobis(Detector):
 
     @classmethod
     def around(cls, class_means: Tensor, known: Tensor, moments: Moments, shrinkage: float | None) -> Self:
-        whitener = moments.whitener(Spectrum.of(moments.about_classes(class_means)), shrinkage)
+        whitener = moments.whitener(moments.about_classes(class_means), shrinkage)
         return cls(moments.mean, whitener, (class_means[known] - moments.mean) @ whitener)
 
     def distance(self, rows: Tensor) -> Tensor:

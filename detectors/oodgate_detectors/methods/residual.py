@@ -16,7 +16,6 @@ from torch import Tensor
 from oodgate_detectors.detector import Detector
 from oodgate_detectors.features import Features
 from oodgate_detectors.fitset import FitSet
-from oodgate_detectors.moments import Spectrum
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Residual(Detector):
 
     @classmethod
     def about(cls, origin: Tensor, data: FitSet) -> Self:
-        spectrum = Spectrum.of(data.pooled.about(origin))
+        spectrum = data.pooled.about(origin)
         classes, width = data.head.weight.shape
         # The published sizes are for 1,000 classes. Few classes fill fewer directions.
         preferred = min(1000 if width >= 2048 else 512 if width >= 768 else width // 2, 256 + classes)
