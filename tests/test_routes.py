@@ -1,11 +1,20 @@
 """The HTTP routes, in this process."""
 
+import asyncio
 import base64
 import json
+import tracemalloc
 
 import pytest
+from benchmarks.inputs import encoded
+from starlette.requests import Request
 
-from helpers import error_of, page_of_text, same_score, tiny_photo
+from helpers import TINY_BUNDLE, error_of, page_of_text, photo, same_score, tiny_photo
+from oodgate.api.forms import one_image
+from oodgate.api.front import Front
+from oodgate.messages.control import EngineReady, ServiceState
+from oodgate.messages.sockets import receiving_socket
+from oodgate.settings import Settings
 
 PHOTO, TEXT = tiny_photo(1001), page_of_text(0)
 BASE64 = base64.b64encode(PHOTO).decode()
@@ -150,3 +159,31 @@ def test_a_path_prefix(in_process, prefix):
         assert client.post(f"{prefix}/predict", content=PHOTO).status_code == 200
         assert "'/gate/openapi.json'" in client.get(f"{prefix}/docs").text
         assert isinstance(client.get(f"{prefix}/v2/models/other").json()["error"], str)
+
+
+def test_a_front_drops_a_body_once_the_engine_has_it(tmp_path):
+    file, sent = encoded(photo(0).resize((1000, 1000)), "BMP"), []
+
+    async def receive():
+        if sent:
+            await asyncio.Future()
+        sent.append(True)
+        return {"type": "http.request", "body": file + b"\0"}
+
+    async def bytes_held_while_waiting():
+        silent_engine, front = receiving_socket(str(tmp_path / "engine")), Front(Settings(), str(tmp_path / "front"))
+        ready = EngineReady(str(tmp_path / "engine"), str(TINY_BUNDLE), {}, seconds_per_image=0.005)
+        front.follow(ServiceState(ready, [], None, 1, {}, {}))
+        tracemalloc.start()
+        request = Request({"type": "http", "headers": [], "query_string": b""}, receive)
+        answering = asyncio.create_task(front.answer(request, one_image))
+        assert await asyncio.to_thread(silent_engine.poll, 10_000)
+        await asyncio.sleep(0.3)
+        assert not answering.done()
+        return tracemalloc.get_traced_memory()
+
+    try:
+        held, peak = asyncio.run(bytes_held_while_waiting())
+    finally:
+        tracemalloc.stop()
+    assert held < len(file) / 4 < len(file) < peak

@@ -18,7 +18,8 @@ from oodgate.messages.sockets import receiving_socket, sending_socket
 from oodgate.predictions.judge import Judge
 from oodgate.predictions.outcomes import Outcome
 
-_WORTH_LENDING_BYTES = 2**20
+_MESSAGE_BYTES = 2**20  # about so much stays in the cache while it is copied
+_WORTH_LENDING_BYTES = 2**21
 ENGINE_DOWN = Failure(Code.ENGINE_UNAVAILABLE, "The model is starting or restarting.")
 
 
@@ -29,20 +30,26 @@ class EngineConnection:
         bundle = Bundle.open(Path(engine.bundle), verify=False)  # the engine has verified it
         self.judge, self.summary, self.runtime = Judge(bundle), summarise(bundle), engine.runtime
         self._message = JobMessage(reply_to, [], [])
+        self._message_bytes = 0
         self._socket = sending_socket(engine.socket)
 
     def send(self, jobs: list[Job], cancelled: list[int]) -> None:
-        """All that one turn of the event loop sends goes as one message, which wakes the engine once."""
+        """What one turn of the event loop sends goes in few messages, since each one wakes the engine."""
         if not (self._message.jobs or self._message.cancelled):
             asyncio.get_running_loop().call_soon(self._flush)
-        self._message.jobs += jobs
         self._message.cancelled += cancelled
+        for job in jobs:
+            if self._message_bytes > _MESSAGE_BYTES:
+                self._flush()
+            self._message.jobs.append(job)
+            self._message_bytes += len(job.data)
 
     def close(self) -> None:
         self._socket.close()
 
     def _flush(self) -> None:
         message, self._message = self._message, JobMessage(self._message.reply_to, [], [])
+        self._message_bytes = 0
         if not self._socket.closed:
             encoded = msgspec.msgpack.encode(message)
             # Lending the bytes instead wakes pyzmq's collector thread, which costs more than a small copy.

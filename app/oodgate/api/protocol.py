@@ -26,6 +26,7 @@ class Protocol(HttpToolsProtocol):
     _write_timer: asyncio.TimerHandle | None = None
     _framing_bytes = 0  # headers, chunk sizes and trailers, less what the body's own bytes have paid for
     _declining_upgrade = False
+    _headers_are_new = False  # they began in this read, and have not ended
 
     @classmethod
     def configure(cls, timeout: float) -> None:
@@ -62,10 +63,13 @@ class Protocol(HttpToolsProtocol):
         self._framing_bytes = max(self._framing_bytes, 0)
         if self._framing_bytes > _MOST_HEADER_BYTES:
             self.send_400_response("The request's headers, trailers or chunk framing are too large.")
+        if self._headers_are_new:  # most come whole, and so need no timer
+            self._headers_are_new = False
+            self._close_after(self._timeout)
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
-        self._close_after(self._timeout)
+        self._headers_are_new = True
 
     def on_headers_complete(self) -> None:
         self._declining_upgrade = self.parser.should_upgrade()
@@ -75,10 +79,20 @@ class Protocol(HttpToolsProtocol):
             raise ValueError("They all came in one read, so the count of framing bytes has not seen them yet.")
         super().on_headers_complete()
         self.headers = []  # trailers would be added to the request's own list
+        self._headers_are_new = False
         self._close_after(None)  # the route times the upload
 
     def on_body(self, body: bytes) -> None:
         self._framing_bytes -= 2 * len(body)  # once for itself, and once for the chunk framing around it
+        cycle = self.cycle
+        if cycle.response_complete:
+            return
+        if not cycle.body:  # uvicorn would copy it twice, and stop reading although the route is about to take it
+            cycle.body = body  # type: ignore[assignment]
+            cycle.message_event.set()
+            return
+        if isinstance(cycle.body, bytes):
+            cycle.body = bytearray(cycle.body)
         super().on_body(body)
 
     def on_message_complete(self) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import time
 from dataclasses import dataclass, field
 
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 
 from oodgate.api.admission import overloaded
 from oodgate.errors import CALLER_GONE, Code, RefusalError
@@ -51,14 +51,12 @@ class Uploads:
         self._arriving.add(upload)
         try:
             async with upload.timer:
-                async for chunk in request.stream():
-                    self._take(upload, chunk)
+                while await self._take_more(upload, request):
+                    self._note_progress(upload)
         except BaseException as error:
             self.release(upload.held)
             if isinstance(error, TimeoutError):
                 raise self._too_slow(upload) from None
-            if isinstance(error, ClientDisconnect):
-                raise CALLER_GONE.refusal() from None
             raise
         finally:
             self._arriving.discard(upload)
@@ -67,11 +65,14 @@ class Uploads:
     def release(self, size: int) -> None:
         self._held -= size
 
-    def _take(self, upload: _Upload, chunk: bytes) -> None:
+    async def _take_more(self, upload: _Upload, request: Request) -> bool:
+        """Whether there is still more to come."""
+        message = await request.receive()
+        if message["type"] == "http.disconnect":
+            raise CALLER_GONE.refusal()
         if upload.evicted:
             raise TimeoutError
-        if not chunk:  # a stream ends with one, and joining it to a body of one chunk would copy that
-            return
+        chunk = message.get("body", b"")
         length = upload.held + len(chunk)
         self._check_length(length)
         limit = self._limit * _LARGE_BODIES_SHARE if length > _SMALL_BODY_BYTES else self._limit
@@ -80,8 +81,11 @@ class Uploads:
         self._held += len(chunk)
         upload.held = length
         upload.chunks.append(chunk)
-        if length >= upload.progress_bytes + _PROGRESS_BYTES:
-            upload.progress_bytes, upload.progress_time = length, time.monotonic()
+        return message.get("more_body", False)
+
+    def _note_progress(self, upload: _Upload) -> None:
+        if upload.held >= upload.progress_bytes + _PROGRESS_BYTES:
+            upload.progress_bytes, upload.progress_time = upload.held, time.monotonic()
             upload.timer.reschedule(asyncio.get_running_loop().time() + self._settings.timeout)
 
     def _evict_a_stalled_upload(self, *, but: _Upload) -> None:

@@ -15,15 +15,16 @@ Subsampling = Literal["4:4:4", "4:2:2", "4:2:0"]
 
 END_MARKER = b"\xff\xd9"
 _SCAN, _APP1, _APP2, _ADOBE = 0xDA, 0xE1, 0xE2, 0xEE
+_NOTES = {_APP1, _APP2, _ADOBE}
 # The marker of a frame's header says how the image is coded.
 _SEQUENTIAL, _PROGRESSIVE, _ARITHMETIC, _LOSSLESS = (0xC0, 0xC1), 0xC2, (0xC9, 0xCA), 0xC3
-_READABLE_FRAMES = *_SEQUENTIAL, _PROGRESSIVE, *_ARITHMETIC, _LOSSLESS
+_READABLE_FRAMES = {*_SEQUENTIAL, _PROGRESSIVE, *_ARITHMETIC, _LOSSLESS}
 _OTHER_FRAMES = {
     **dict.fromkeys((0xC5, 0xC6, 0xC7, 0xCD, 0xCE, 0xCF), "a hierarchical JPEG"),
     0xCB: "an arithmetic-coded lossless JPEG",
     0xF7: "a JPEG-LS image",
 }
-_SEGMENT = re.compile(rb"\xff([\xc0-\xcf\xda-\xfe])(..)", re.DOTALL)  # a marker that has a length
+_SEGMENT = re.compile(rb"\xff[\xc0-\xcf\xda-\xfe]..", re.DOTALL)  # a marker that has a length
 _MOST_SEGMENTS, _MOST_JUNK_BYTES = 2000, 2**16
 _TURNED_IN_XMP = re.compile(rb'tiff:Orientation(="|>)[2-8]')
 
@@ -40,25 +41,27 @@ class Jpeg(NamedTuple):
     width: int
     height: int
     components: bytes  # three bytes each: a name, sampling factors and a table
-    segments: list[tuple[int, memoryview]]  # each marker and its payload, ending with the first scan's header
+    notes: list[tuple[int, memoryview]]  # the marker and payload of each segment that bears on turn or colour
+    scan_header: memoryview  # of the first scan
     scan_start: int
 
     @classmethod
     def read(cls, data: bytes) -> "Jpeg":
-        frame, segments = None, []
+        frame, notes, end = None, [], 0
         for marker, payload, end in _segments(data, junk_bytes=_MOST_JUNK_BYTES):
-            segments.append((marker, payload))
-            if marker in _OTHER_FRAMES:
+            if marker in _NOTES:
+                notes.append((marker, payload))
+            elif marker in _OTHER_FRAMES:
                 raise unsupported(_OTHER_FRAMES[marker])
-            if marker in _READABLE_FRAMES and frame is None:
+            elif marker in _READABLE_FRAMES and frame is None:
                 frame = marker, payload
-            if marker == _SCAN and frame:
+            elif marker == _SCAN and frame:
                 coding, fields = frame
                 bits, height, width = struct.unpack_from(">BHH", fields)
                 if bits != 8:
                     raise unsupported(f"a {bits}-bit JPEG")
-                return cls(data, coding, width, height, bytes(fields[6:]), segments, end)
-        if len(data) < _MOST_JUNK_BYTES or sum(len(payload) for _, payload in segments) > len(data) / 2:
+                return cls(data, coding, width, height, bytes(fields[6:]), notes, payload, end)
+        if end > len(data) - _MOST_JUNK_BYTES:
             raise truncated("JPEG")
         raise damaged("JPEG", "no image follows the header")
 
@@ -85,13 +88,14 @@ class Jpeg(NamedTuple):
     def plain_subsampling(self) -> Subsampling | None:
         """The chroma layout, if this is the ordinary kind of JPEG that a GPU decodes quickly. Grey counts as 4:4:4."""
         count = len(self.components) // 3
-        _, scan = self.segments[-1]
-        one_scan = self.coding in _SEQUENTIAL and count in (1, 3) and scan[:1] == bytes([count])
+        one_scan = self.coding in _SEQUENTIAL and count in (1, 3) and self.scan_header[:1] == bytes([count])
         ordinary_size = self.width in _PLAIN_SIDES and self.height in _PLAIN_SIDES
         if not (one_scan and ordinary_size and self.width * self.height <= _MOST_PLAIN_PIXELS):
             return None
         # GPU decoders accept half a JPEG, so one with no end marker is for the CPU to judge.
-        if not (self.has_end_marker and self._is_upright() and self._is_srgb("L" if count == 1 else "RGB")):
+        if not self.has_end_marker:
+            return None
+        if self.notes and not (self._is_upright() and self._is_srgb("L" if count == 1 else "RGB")):
             return None
         if count == 1:
             return "4:4:4"
@@ -120,7 +124,7 @@ class Jpeg(NamedTuple):
     def _payloads(self, marker: int, label: bytes) -> list[bytes]:
         return [
             bytes(payload[len(label) :])
-            for found, payload in self.segments
+            for found, payload in self.notes
             if found == marker and payload[: len(label)] == label
         ]
 
@@ -132,6 +136,7 @@ def _segments(data: bytes, *, junk_bytes: int) -> Iterator[tuple[int, memoryview
         match = _SEGMENT.search(data, position, position + junk_bytes + 4)
         if match is None:
             return
-        junk_bytes -= match.start() - position
-        position = match.end() + max(int.from_bytes(match[2]) - 2, 0)
-        yield match[1][0], view[match.end() : position], position
+        start, payload_start = match.span()
+        junk_bytes -= start - position
+        position = start + 2 + max(data[start + 2] << 8 | data[start + 3], 2)  # the length counts its own two bytes
+        yield data[start + 1], view[payload_start:position], position
