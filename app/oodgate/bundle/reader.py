@@ -2,6 +2,7 @@
 
 import hashlib
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +22,11 @@ from oodgate_detectors.error_bound import ErrorBound, LabelledAnswers
 def file_hash(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def calibration_in(table: Mapping[str, Any], detector: str) -> Calibration:
+    """`table` holds the arrays of a calibration file."""
+    return Calibration(table[f"{detector}/scores"].tolist(), table["images/group"].tolist())
 
 
 class CalibrationImages(NamedTuple):
@@ -58,7 +64,7 @@ class Bundle:
         return self.path / INT8_MODEL if self.manifest.precision == "int8" else None
 
     def calibration(self, detector: str) -> Calibration:
-        return Calibration(self.table[f"{detector}/scores"], self.table["images/group"].tolist())
+        return calibration_in(self.table, detector)
 
     def part_calibrations(self, detector: str) -> dict[str, Calibration]:
         parts = self._under(f"{detector}/parts/")

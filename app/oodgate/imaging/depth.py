@@ -11,7 +11,7 @@ Samples = NDArray[Any]  # height x width x channels
 
 _WIDEST_SENSOR_BITS = 14
 _SIXTEEN_BIT_WHITE = 2**16 - 1
-_BLOCK_SAMPLES = 2**22
+_BLOCK_SAMPLES = 2**16
 
 
 def white_level(colours: Samples, *, declared_bits: int | None, fitted_bits: int | None) -> float:
@@ -45,9 +45,11 @@ def is_widened(colours: Samples) -> bool:
 def to_eight_bits(samples: Samples, white: float, *, plain_grey: bool) -> NDArray[np.uint8]:
     """Plain grey and floats are rounded, and the rest is cut to its top bits. Thresholds have been set on just that."""
     rounded = plain_grey or samples.dtype.kind == "f"
-    scale, offset = (255 / white, 0.5) if rounded else (256 / (white + 1), 0)
     levels = np.empty(samples.shape, np.uint8)
-    rows = max(1, _BLOCK_SAMPLES // samples[0].size)  # a block at a time, since floats take far more memory
+    if not rounded and white >= 255:
+        return np.right_shift(samples, int(white).bit_length() - 8, out=levels, casting="unsafe")
+    scale, offset = (255 / white, 0.5) if rounded else (256 / (white + 1), 0)
+    rows = max(1, _BLOCK_SAMPLES // samples[0].size)  # a block at a time, so that its floats stay in the cache
     for top in range(0, len(samples), rows):
         levels[top : top + rows] = (samples[top : top + rows] * np.float32(scale) + offset).clip(0, 255)
     return levels

@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from oodgate.bundle.manifest import CALIBRATION, DOUBT, FINGERPRINTS, BackendRecord, Manifest, Promise
-from oodgate.bundle.reader import Bundle
+from oodgate.bundle.reader import Bundle, calibration_in
 from oodgate.bundle.writer import check_destination, drafting, seal
 from oodgate.engine.backends import Needs
 from oodgate.engine.devices import resolve_device
@@ -26,7 +26,7 @@ from oodgate.offline.labelling import labels_of, refuse_strangers, refuse_unlabe
 from oodgate.offline.progress import ProgressRunner, say
 from oodgate.offline.review import Review, beyond_chance
 from oodgate.offline.trials import refuse_if_useless
-from oodgate_detectors.calibration import CONFIDENCE, Calibration, threshold_rank
+from oodgate_detectors.calibration import CONFIDENCE, threshold_rank
 
 Table = dict[str, Tensor]  # the arrays of a bundle's calibration file
 
@@ -74,7 +74,7 @@ def calibrate(request: CalibrateRequest) -> Manifest:
     if request.images:
         _refuse_strange_images(bundle, extracted, table, request, rate)
 
-    distinct = len(_calibration(table, detector).views[0])
+    distinct = len(calibration_in(table, detector).views[0])
     samples = msgspec.structs.replace(manifest.samples, calibration=distinct)
     with drafting(request.out, force=request.force) as draft:
         bundle.copy_to(draft)
@@ -89,12 +89,8 @@ def calibrate(request: CalibrateRequest) -> Manifest:
 def promise_for(table: Table, detector: str, false_alarm_rate: float) -> Promise:
     if not table[f"{detector}/scores"].isfinite().all():
         raise ModelError(f"{detector} gives scores that are not finite with this model. Choose another detector.")
-    threshold = _calibration(table, detector).threshold(false_alarm_rate)
+    threshold = calibration_in(table, detector).threshold(false_alarm_rate)
     return Promise(false_alarm_rate, CONFIDENCE, threshold.value, threshold.k, threshold.n)
-
-
-def _calibration(table: Table, detector: str) -> Calibration:
-    return Calibration(table[f"{detector}/scores"].tolist(), table["images/group"].tolist())
 
 
 def _scored(
@@ -120,7 +116,7 @@ def _refuse_strange_images(
     bundle: Bundle, extracted: Extracted, table: Table, request: CalibrateRequest, rate: float
 ) -> None:
     detector, promised = bundle.manifest.detector, bundle.manifest.promise.false_alarm_rate
-    scores, new = table[f"{detector}/scores"].double().numpy(), _calibration(table, detector)
+    scores, new = table[f"{detector}/scores"].double().numpy(), calibration_in(table, detector)
     review = Review(bundle, extracted.paths, extracted.predicted, scores, new.threshold(rate).value)
     say(
         f"The old bundle rejects {review.rejected / len(scores):.1%} of the {len(scores)} new images, "

@@ -8,6 +8,7 @@ from PIL import Image, ImageEnhance, ImageFilter
 from scipy.ndimage import uniform_filter1d
 
 from oodgate.imaging.decode import Pixels
+from oodgate.imaging.encoding import as_jpeg
 
 STRENGTHS = range(1, 6)
 Corruption = Callable[[Image.Image, int], Image.Image]
@@ -23,9 +24,8 @@ def _motion_blur(image: Image.Image, strength: int) -> Image.Image:
 
 
 def _jpeg(image: Image.Image, strength: int) -> Image.Image:
-    file = io.BytesIO()
-    image.save(file, "JPEG", quality=(25, 15, 10, 7, 4)[strength - 1])
-    return Image.open(file, formats=["JPEG"])
+    file = as_jpeg(image, quality=(25, 15, 10, 7, 4)[strength - 1])
+    return Image.open(io.BytesIO(file), formats=["JPEG"])
 
 
 def _pixelate(image: Image.Image, strength: int) -> Image.Image:

@@ -12,6 +12,7 @@ from oodgate.bundle.reader import Bundle
 from oodgate.imaging.decode import decode
 from oodgate.imaging.files import read_image
 from oodgate.offline.agreement import Classes
+from oodgate.offline.extraction import spread
 from oodgate.offline.thumbnails import Thumbnail, render
 from oodgate_detectors.calibration import Calibration, Threshold
 from oodgate_detectors.quality import Scores
@@ -65,7 +66,7 @@ class Review:
     def _gallery(self, rows: Classes) -> tuple[int, list[Thumbnail]]:
         """How many there are, and an even choice of them."""
         manifest, thumbnails = self.bundle.manifest, []
-        for row in rows[:: max(1, -(-len(rows) // _MOST_THUMBNAILS))]:
+        for row in spread(rows.tolist(), _MOST_THUMBNAILS):
             pixels = decode(read_image(self.paths[row]), manifest.preprocessing)
             label = manifest.labels[self.predicted[row]]
             thumbnails.append(Thumbnail.of(pixels, str(self.paths[row]), label, self.scores[row]))

@@ -1,13 +1,13 @@
 """Small pictures with captions, and the self-contained pages that show them."""
 
 import base64
-import io
 from typing import Any, NamedTuple
 
 import jinja2
 from PIL import Image
 
 from oodgate.imaging.decode import Pixels
+from oodgate.imaging.encoding import as_jpeg
 
 
 class Thumbnail(NamedTuple):
@@ -18,10 +18,9 @@ class Thumbnail(NamedTuple):
 
     @classmethod
     def of(cls, pixels: Pixels, name: str, label: str, score: float) -> "Thumbnail":
-        picture, file = Image.fromarray(pixels), io.BytesIO()
+        picture = Image.fromarray(pixels)
         picture.thumbnail((160, 160))
-        picture.save(file, "JPEG", quality=80)
-        return cls(f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}", name, label, score)
+        return cls(f"data:image/jpeg;base64,{base64.b64encode(as_jpeg(picture, 80)).decode()}", name, label, score)
 
 
 def render(template: str, **values: Any) -> bytes:
