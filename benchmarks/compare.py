@@ -1,10 +1,14 @@
-"""oodgate, mosec and LitServe in turn, on the same model, score and photos."""
+"""oodgate, mosec and LitServe on the same model, score and photos.
+
+The servers take turns in each run, so that a slow spell of the machine falls on them all.
+"""
 
 import contextlib
 import json
 import platform
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
@@ -38,7 +42,7 @@ class Row:
 class Comparison:
     def __init__(self, photos: list[bytes], seconds: int, connections: list[int]) -> None:
         self.photos, self.seconds, self.connections = photos, seconds, sorted(connections)
-        self.rows: list[Row] = []
+        self._runs: dict[tuple[str, int], list[Row]] = defaultdict(list)
         self.device = "auto"
         self._reference: list[dict[str, Any]] = []
 
@@ -55,20 +59,26 @@ class Comparison:
                     name, " ".join(options) or f"defaults, in {runtime['precision']}", server, workload, connections
                 )
 
-    def peer(self, name: str, setups: list[Setup]) -> Setup:
-        """Each connection count gets the set-up that did best in a trial. Returns the one for many connections."""
+    def best_setups(self, setups: list[Setup]) -> dict[int, Setup]:
+        """For each connection count, the one that did best in a trial."""
         # 64 connections already saturate a CPU, so more need no trial of their own there.
         tried_at = {count: min(count, 64) if self.device == "cpu" else count for count in self.connections}
         trials = {setup: self._trial(setup, set(tried_at.values())) for setup in setups if len(setups) > 1}
-        chosen = {
+        return {
             count: max(trials, key=lambda setup: trials[setup][trial], default=setups[0])
             for count, trial in tried_at.items()
         }
+
+    def peer(self, name: str, chosen: dict[int, Setup]) -> None:
         for setup in dict.fromkeys(chosen.values()):
             with self._serving(setup) as (server, workload):
                 for connections in (c for c in self.connections if chosen[c] == setup):
                     self._measure(name, str(setup), server, workload, connections)
-        return chosen[self.connections[-1]]
+
+    @property
+    def rows(self) -> list[Row]:
+        """The median run of each server at each connection count."""
+        return [sorted(runs, key=lambda row: row.result.rate)[len(runs) // 2] for runs in self._runs.values()]
 
     def best_peer(self, connections: int) -> Row:
         rivals = (row for row in self.rows if row.name in PEERS and row.connections == connections)
@@ -76,14 +86,17 @@ class Comparison:
 
     def table(self) -> str:
         lines = [
-            "| connections | server | a second | x best peer | p50 ms | p99 ms | failed | MB | set-up |",
-            "| --- " * 9 + "|",
+            "| connections | server | a second | range | x best peer | p50 ms | p99 ms | failed | MB | set-up |",
+            "| --- " * 10 + "|",
         ]
         for row in sorted(self.rows, key=lambda row: row.connections):
             result, ratio = row.result, row.result.rate / self.best_peer(row.connections).result.rate
+            runs = [run.result for run in self._runs[row.name, row.connections]]
+            rates, failures = [run.rate for run in runs], sum(run.failures for run in runs)
             lines.append(
-                f"| {row.connections} | {row.name} | {result.rate:,.1f} | {ratio:.2f} | {result.p50_ms:,.1f} "
-                f"| {result.p99_ms:,.1f} | {result.failures} | {row.megabytes:,.0f} | {row.setup} |"
+                f"| {row.connections} | {row.name} | {result.rate:,.1f} | {min(rates):,.0f} to {max(rates):,.0f} "
+                f"| {ratio:.2f} | {result.p50_ms:,.1f} | {result.p99_ms:,.1f} | {failures} | "
+                f"{row.megabytes:,.0f} | {row.setup} |"
             )
         return "\n".join(lines)
 
@@ -107,7 +120,7 @@ class Comparison:
         # On a CPU, 512 requests are many seconds of work, and the queue must turn over before its latency shows.
         seconds = self.seconds * (3 if connections > 64 and self.device == "cpu" else 1)
         result = load.drive(server, workload, connections, seconds)
-        self.rows.append(Row(name, setup, connections, result, server.megabytes()))
+        self._runs[name, connections].append(Row(name, setup, connections, result, server.megabytes()))
 
     def _answers(self, server: Server, workload: load.Workload) -> list[dict[str, Any]]:
         with ThreadPoolExecutor(16) as pool:
@@ -132,11 +145,18 @@ class Comparison:
             )
 
 
+def _with_our_runtime(setup: Setup) -> Setup:
+    """Our runtime spreads a batch over all the cores by itself. Two workers keep it fed."""
+    batch = max(setup.batch, 4 * usable_cores())
+    return msgspec.structs.replace(setup, our_runtime=True, bf16=False, workers=2, threads=1, batch=batch)
+
+
 def main() -> None:
     parser = argument_parser(__doc__)
     parser.add_argument("--seconds", type=int, default=5, help="for each measurement")
+    parser.add_argument("--runs", type=int, default=3, help="of which the median is given")
     parser.add_argument("--connections", type=int, nargs="+", default=[1, 64, 512], help="to measure at")
-    parser.add_argument("--no-int8", action="store_true", help="leave out the int8 row")
+    parser.add_argument("--defaults-only", action="store_true", help="leave out oodgate's fp32 and int8 rows")
     parser.add_argument("--quick", action="store_true", help="give each peer one set-up, with no trials of the rest")
     parser.add_argument("--json", type=Path, help="write the rows here")
     parser.add_argument("--chart", type=Path, help="write an SVG chart here")
@@ -144,21 +164,20 @@ def main() -> None:
     inputs = Inputs(options)
     bundle, comparison = inputs.bundle(), Comparison(inputs.photos(), options.seconds, options.connections)
 
-    comparison.oodgate("oodgate", bundle, options.device)
-    if comparison.device == "cpu" and has_bf16():
-        comparison.oodgate("oodgate fp32", bundle, "cpu", "--no-bf16")
-    if comparison.device == "cpu" and not options.no_int8:
-        comparison.oodgate("oodgate int8", inputs.bundle("int8"), "cpu")
-    best = {}
-    for peer in PEERS:
-        setups = candidates(peer, str(bundle), comparison.device, usable_cores(), bf16=has_bf16())
-        best[peer] = comparison.peer(peer, setups[:1] if options.quick else setups)
-    winner = best[PEERS[PEERS.index(comparison.best_peer(max(options.connections)).name)]]
-    # Our runtime spreads a batch over all the cores by itself. Two workers keep it fed.
-    ours = msgspec.structs.replace(
-        winner, our_runtime=True, bf16=False, workers=2, threads=1, batch=max(winner.batch, 2 * usable_cores())
-    )
-    comparison.peer(f"{winner.server} + our runtime", [ours])
+    chosen: dict[str, dict[int, Setup]] = {}
+    for _ in range(options.runs):
+        comparison.oodgate("oodgate", bundle, options.device)
+        if comparison.device == "cpu" and not options.defaults_only:
+            if has_bf16():
+                comparison.oodgate("oodgate fp32", bundle, "cpu", "--no-bf16")
+            comparison.oodgate("oodgate int8", inputs.bundle("int8"), "cpu")
+        for peer in PEERS:
+            if peer not in chosen:
+                setups = candidates(peer, str(bundle), comparison.device, usable_cores(), bf16=has_bf16())
+                chosen[peer] = comparison.best_setups(setups[:1] if options.quick else setups)
+            comparison.peer(peer, chosen[peer])
+        ours = _with_our_runtime(chosen["mosec"][max(options.connections)])
+        comparison.peer("mosec + our runtime", dict.fromkeys(options.connections, ours))
 
     title = f"{options.model} on {comparison.device}, {usable_cores()} {platform.machine()} cores"
     print(f"{title}\n\n{comparison.table()}")

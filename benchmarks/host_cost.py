@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+import psutil
+
 from benchmarks import load
 from benchmarks.inputs import Inputs, argument_parser
 from benchmarks.no_model import PORT_VARIABLE
@@ -23,7 +25,16 @@ def cpu_seconds(server: Server) -> dict[str, float]:
         parts = [part for word, part in _PARTS.items() if word in process.cmdline()]
         for part in "all processes", *parts:
             seconds[part] += sum(process.cpu_times()[:2])
+        if "engine" in parts:
+            seconds["engine's Python threads"] = _python_seconds(process)
     return seconds
+
+
+def _python_seconds(process: psutil.Process) -> float:
+    """An upper bound on the time for which the interpreter's lock was held. ZeroMQ's own threads never take it."""
+    names = Path(f"/proc/{process.pid}/task")
+    threads = [thread for thread in process.threads() if "ZMQ" not in (names / f"{thread.id}/comm").read_text()]
+    return float(sum(thread.user_time + thread.system_time for thread in threads))
 
 
 def costs(name: str, workloads: dict[str, load.Workload], seconds: int) -> Iterator[tuple[str, float, float]]:

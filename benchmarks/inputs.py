@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tifffile
 from PIL import Image
 
 from benchmarks.servers import OODGATE
@@ -30,6 +31,14 @@ def made_up_photo(seed: int, width: int = 500, height: int = 375) -> Image.Image
 def encoded(image: Image.Image, kind: str = "JPEG", **options: Any) -> bytes:
     file = io.BytesIO()
     image.save(file, kind, **options)
+    return file.getvalue()
+
+
+def sixteen_bit_tiff(image: Image.Image, compression: str | None = None) -> bytes:
+    """Its low bytes are noise, as a sensor's are."""
+    levels, file = np.asarray(image).astype(np.uint16), io.BytesIO()
+    noise = np.random.default_rng(0).integers(256, size=levels.shape, dtype=np.uint16)
+    tifffile.imwrite(file, levels << 8 | noise, compression=compression)
     return file.getvalue()
 
 
@@ -77,9 +86,9 @@ class Inputs:
     def photos(self) -> list[bytes]:
         return [path.read_bytes() for path in sorted(self.photo_folder().iterdir())]
 
-    def bundle(self, precision: str = "fp32") -> Path:
+    def bundle(self, precision: str = "fp32", reference: str | None = None) -> Path:
         options = self.options
-        out: Path = options.work / f"{options.model}-{precision}-{self._fingerprint()}"
+        out: Path = options.work / f"{options.model}-{precision}-{reference}-{self._fingerprint()}"
         if not out.exists():
             with tempfile.TemporaryDirectory() as scratch:
                 source = (
@@ -87,6 +96,7 @@ class Inputs:
                 )
                 images = ["--images", options.fit_images or self.photo_folder(), "--holdout", "0.4"]
                 command = [*OODGATE, "fit", "--model", options.model, *source, *images, "--precision", precision]
+                command += ["--reference", reference] if reference else []
                 subprocess.run(
                     list(map(str, [*command, "--only", "epa", "--out", out])), check=True, stdout=subprocess.DEVNULL
                 )

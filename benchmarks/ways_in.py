@@ -3,13 +3,14 @@
 import functools
 import io
 import re
+import statistics
 import subprocess
 import tempfile
 import time
 import timeit
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import timm
@@ -18,17 +19,16 @@ import tritonclient.http as triton
 from PIL import Image
 
 from benchmarks import load
-from benchmarks.inputs import Inputs, argument_parser, encoded
+from benchmarks.inputs import Inputs, argument_parser, encoded, sixteen_bit_tiff
 from benchmarks.servers import OODGATE, Oodgate
 from oodgate.bundle.reader import Bundle
 from oodgate.imaging.decode import decode
 from oodgate_client import Client
 
-_COPIES = 4  # of the photos, for the commands
+Figure = tuple[str, float]
 
-
-def report(name: str, value: str) -> None:
-    print(f"| {name} | {value} |", flush=True)
+_COPIES = 2  # of the photos, for the commands
+_REFERENCE = "vit_small_patch14_dinov2.lvd142m"
 
 
 def enlarged(photo: Image.Image, size: tuple[int, int]) -> bytes:
@@ -54,93 +54,101 @@ def workloads(photos: list[bytes], pictures: list[Image.Image], large: list[byte
         "`/explain`": load.raw(photos, "/explain"),
         "PNG": load.raw([encoded(picture, "PNG") for picture in pictures]),
         "WebP": load.raw([encoded(picture, "WEBP") for picture in pictures]),
+        "16-bit TIFF": load.raw([sixteen_bit_tiff(picture) for picture in pictures]),
         f"12-megapixel JPEG, {np.mean([len(file) for file in large]) / 1e6:.1f} MB": load.raw(large),
         "mix: 8 thumbnails, 8 photos, 3 full HD, one 12-megapixel": load.raw([*small, *photos[:8], *medium, large[0]]),
     }
 
 
-def seconds_for(action: Callable[[], object], repeats: int = 1) -> float:
-    return float(np.median(timeit.repeat(action, number=1, repeat=repeats)))
+def seconds_for(action: Callable[[], object]) -> float:
+    return timeit.timeit(action, number=1)
 
 
-def command_rate(command: Callable[[Path], list[object]], photos: list[bytes]) -> str:
-    """The rate that its first progress bar ends on, and the time that all else takes."""
+def server_figures(inputs: Inputs, loads: dict[str, load.Workload], pictures: list[Image.Image]) -> Iterator[Figure]:
+    options = inputs.options
+    with Oodgate("--bundle", inputs.bundle(), "--device", options.device) as server:
+        yield "start to ready, in seconds", time.monotonic() - server.started
+        connections = 4 * server.http.get("/info").json()["runtime"]["batch_size"]
+        for name, workload in loads.items():
+            result = load.drive(server, workload, connections // workload.images_each, options.seconds)
+            if result.failures:
+                raise SystemExit(f"{result.failures} requests failed for {name}.")
+            yield name, result.rate
+        with Client(server.url) as client:
+            for name, images in ("bytes", inputs.photos()), ("Pillow images", pictures * 5):
+                seconds = seconds_for(functools.partial(client.predict_many, images, concurrency=connections))
+                yield f"client `predict_many`, {name}", len(images) / seconds
+    if options.pretrained:
+        with Oodgate("--bundle", inputs.bundle(reference=_REFERENCE), "--device", options.device) as server:
+            yield "raw JPEG, with a reference", load.drive(server, loads["raw JPEG"], connections, options.seconds).rate
+
+
+def command_figures(inputs: Inputs) -> Iterator[Figure]:
+    """The rate that each one's first progress bar ends on, and the time besides its passes over the images."""
+    bundle, options, photos = inputs.bundle(), inputs.options, inputs.photos() * _COPIES
+    model = options.model if options.pretrained else bundle / "model"
     with tempfile.TemporaryDirectory() as folder:
         images = Path(folder, "images")
         images.mkdir()
-        for index, photo in enumerate(photos * _COPIES):
+        for index, photo in enumerate(photos):
             (images / f"{index}.jpg").write_bytes(photo)
-        started = time.monotonic()
-        progress = subprocess.run(list(map(str, [*OODGATE, *command(images)])), check=True, capture_output=True).stderr
-        seconds = time.monotonic() - started
-    rate = float(re.findall(rb"100%[^\r\n]*?([\d.]+)image/s", progress)[0])
-    return f"{rate:.1f}, and {seconds - _COPIES * len(photos) / rate:.0f} s besides"
+        commands: dict[str, tuple[int, list[object]]] = {
+            "score": (1, ["--bundle", bundle, images]),
+            "compare": (2, [bundle, bundle, "--id", images]),
+            "fit": (1, ["--model", model, "--holdout", 0.5, "--images", images, "--out", Path(folder, "bundle")]),
+        }
+        for name, (passes, arguments) in commands.items():
+            command, started = [*OODGATE, name, "--device", options.device, *arguments], time.monotonic()
+            progress = subprocess.run(list(map(str, command)), check=True, capture_output=True).stderr
+            rate = float(re.findall(rb"100%[^\r\n]*?([\d.]+)image/s", progress)[0])
+            yield f"`oodgate {name}`", rate
+            yield f"`oodgate {name}`, seconds besides", time.monotonic() - started - passes * len(photos) / rate
 
 
-def time_client(server: Oodgate, kinds: dict[str, list[Any]], concurrency: int) -> None:
-    with Client(server.url) as client:
-        for name, images in kinds.items():
-            seconds = seconds_for(functools.partial(client.predict_many, images, concurrency=concurrency))
-            report(f"client `predict_many`, {name}", f"{len(images) / seconds:.1f}")
-
-
-def time_commands(bundle: Path, model: object, device: str, photos: list[bytes]) -> None:
-    score, fit = ["score", "--bundle", bundle], ["fit", "--model", model, "--holdout", 0.5]
-    report("`oodgate score`", command_rate(lambda images: [*score, "--device", device, images], photos))
-    report(
-        "`oodgate fit`",
-        command_rate(
-            lambda images: [*fit, "--device", device, "--images", images, "--out", images.parent / "b"], photos
-        ),
-    )
-
-
-def time_plain_timm(model: str, bundle: Path, photos: list[bytes], large: list[bytes]) -> None:
-    network = timm.create_model(model).eval()
+def plain_timm_figures(inputs: Inputs, large: list[bytes]) -> Iterator[Figure]:
+    network, photos = timm.create_model(inputs.options.model).eval(), inputs.photos()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
+    preprocessing = Bundle.open(inputs.bundle()).manifest.preprocessing
 
     def prepared(file: bytes) -> torch.Tensor:
         return torch.as_tensor(transform(Image.open(io.BytesIO(file)).convert("RGB")))
 
     def loop(batch: int) -> None:
-        for start in range(0, 64, batch):
+        for start in range(0, 32, batch):
             network(torch.stack([prepared(photo) for photo in photos[start : start + batch]]))
 
+    def milliseconds_each(prepare: Callable[[bytes], object], files: list[bytes]) -> float:
+        return 1000 * seconds_for(lambda: list(map(prepare, files))) / len(files)
+
     with torch.inference_mode():
-        rate = max(64 / seconds_for(functools.partial(loop, batch), 3) for batch in (1, 4, 16))
-    report("plain timm loop on the CPU, best of batch 1, 4 and 16", f"{rate:.1f}")
-    preprocessing = Bundle.open(bundle).manifest.preprocessing
-    ours = seconds_for(lambda: [decode(file, preprocessing) for file in large], 5) / len(large)
-    theirs = seconds_for(lambda: [prepared(file) for file in large], 5) / len(large)
-    report(
-        "decode and resize 12 megapixels", f"{1000 * ours:.0f} ms; Pillow with timm's transform {1000 * theirs:.0f} ms"
-    )
+        rate = max(32 / seconds_for(functools.partial(loop, batch)) for batch in (1, 4, 16))
+    yield "plain timm loop on the CPU, best of batch 1, 4 and 16", rate
+    ours = functools.partial(decode, preprocessing=preprocessing)
+    for name, files in ("a photo", photos), ("12 megapixels", large):
+        yield f"decode and resize {name}, in ms", milliseconds_each(ours, files)
+        yield f"{name} by Pillow and timm's transform, in ms", milliseconds_each(prepared, files)
 
 
 def main() -> None:
     parser = argument_parser(__doc__)
-    parser.add_argument("--seconds", type=int, default=15, help="for each measurement")
-    parser.add_argument("--brief", action="store_true", help="only raw JPEGs and the plain loop")
-    options = parser.parse_args()
-    inputs = Inputs(options)
-    bundle, photos = inputs.bundle(), inputs.photos()
+    parser.add_argument("--seconds", type=int, default=5, help="for each measurement")
+    parser.add_argument("--runs", type=int, default=3, help="of which the median is given")
+    inputs = Inputs(parser.parse_args())
+    photos = inputs.photos()
     pictures = [Image.open(io.BytesIO(photo)).convert("RGB") for photo in photos[:32]]
     large = [enlarged(picture, (4000, 3000)) for picture in pictures[:4]]
-    loads = list(workloads(photos, pictures, large).items())
-    print(f"| way in | {options.model} |\n| --- | --- |")
-
-    with Oodgate("--bundle", bundle, "--device", options.device) as server:
-        report("start to ready", f"{time.monotonic() - server.started:.1f} s")
-        connections = 4 * server.http.get("/info").json()["runtime"]["batch_size"]
-        for name, workload in loads[:1] if options.brief else loads:
-            result = load.drive(server, workload, connections // workload.images_each, options.seconds)
-            failures = f" ({result.failures} failed)" if result.failures else ""
-            report(name, f"{result.rate:.1f}{failures}")
-        if not options.brief:
-            time_client(server, {"bytes": photos * 3, "Pillow images": pictures * 12}, connections)
-    if not options.brief:
-        time_commands(bundle, options.model if options.pretrained else bundle / "model", options.device, photos)
-    time_plain_timm(options.model, bundle, photos, large)
+    loads, runs = workloads(photos, pictures, large), defaultdict(list)
+    for _ in range(inputs.options.runs):
+        for figures in (
+            server_figures(inputs, loads, pictures),
+            command_figures(inputs),
+            plain_timm_figures(inputs, large),
+        ):
+            for name, value in figures:
+                runs[name].append(value)
+    print(f"| way in | {inputs.options.model} |\n| --- | --- |")
+    for name, values in runs.items():
+        print(f"| {name} | {statistics.median(values):.1f} |")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import inspect
 from collections.abc import Callable
 from pathlib import Path
 
@@ -11,10 +12,14 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from benchmarks.open_set.tasks import Domain
+from oodgate.bundle.reader import file_hash
 from oodgate.engine.backends import Backend, Needs
 from oodgate.engine.devices import CPU
 from oodgate.engine.selection import backend_for_calibrating
 from oodgate.imaging.decode import Pixels, decode
+from oodgate.imaging.preprocessing import Preprocessing
+from oodgate.imaging.resizing import resized
+from oodgate.model.backbone import Backbone
 from oodgate.model.classifier import Classifier
 from oodgate.model.reference import Reference
 from oodgate.offline import harmless, probes
@@ -24,6 +29,11 @@ from oodgate.offline.trials import PHOTOS_NEEDED
 RESNET, CONVNEXT = "resnet18.a1_in1k", "convnext_tiny.fb_in22k_ft_in1k"
 REFERENCE = "vit_small_patch14_dinov2.lvd142m"
 CACHE = Path.home() / ".cache/oodgate/open-set"
+# What is cached depends on these too.
+_SOURCES = [
+    *(Path(inspect.getfile(part)) for part in (decode, resized, Preprocessing, Backbone, Reference, harmless, probes)),
+    *(Path(__file__).with_name(name) for name in ("encodings.py", "classifiers.py")),
+]
 
 # The rows of every array are the domain's images, then every third of them after a harmless change, then the probes.
 CHANGED = slice(None, None, 3)
@@ -34,7 +44,8 @@ Arrays = dict[str, Tensor]
 
 def cached(domain: Domain, recipe: object, compute: Callable[[], Arrays]) -> Arrays:
     files = [(str(file.resolve()), file.stat().st_size) for file in domain.files]
-    path = CACHE / f"{hashlib.sha256(repr((files, recipe)).encode()).hexdigest()[:24]}.safetensors"
+    key = repr((files, recipe, [file_hash(file) for file in _SOURCES]))
+    path = CACHE / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.safetensors"
     if not path.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
         save_file({name: array.contiguous() for name, array in compute().items()}, path.with_suffix(".draft"))
