@@ -6,10 +6,10 @@ import json
 import tracemalloc
 
 import pytest
-from benchmarks.inputs import encoded
+from benchmarks.inputs import encoded, made_up_photo
 from starlette.requests import Request
 
-from helpers import TINY_BUNDLE, error_of, page_of_text, photo, same_score, tiny_photo
+from helpers import TINY_BUNDLE, error_of, page_of_text, same_score, tiny_photo
 from oodgate.api.forms import one_image
 from oodgate.api.front import Front
 from oodgate.messages.control import EngineReady, ServiceState
@@ -162,7 +162,7 @@ def test_a_path_prefix(in_process, prefix):
 
 
 def test_a_front_drops_a_body_once_the_engine_has_it(tmp_path):
-    file, sent = encoded(photo(0).resize((1000, 1000)), "BMP"), []
+    file, sent = encoded(made_up_photo(0, 1000, 1000), "BMP"), []
 
     async def receive():
         if sent:
