@@ -22,7 +22,7 @@ benchmark: .venv/.benchmark
 
 # DATA holds imagenet/fit and imagenet/calibration; see docs/bundles.md.
 default-bundle: .venv/.run
-	$(BIN)/oodgate fit --model convnext_tiny.fb_in22k_ft_in1k --device cpu --only epa --only pca-fusion \
+	$(BIN)/oodgate fit --model convnext_tiny.fb_in22k_ft_in1k --device cpu --only epa --only pca-fusion --no-bundle-weights \
 		--images "$(DATA)/imagenet/fit" --calibration "$(DATA)/imagenet/calibration" \
 		--out app/oodgate/default_bundle --force
 

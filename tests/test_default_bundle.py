@@ -48,3 +48,15 @@ def test_the_heat_map_points_at_a_pasted_texture(data, default_server):
     hits, chance = on_patch.diagonal().mean(), on_patch[~np.eye(60, dtype=bool)].mean()  # chance: another photo's patch
     print(f"hits {hits:.0%}, chance {chance:.0%}")
     assert hits > 2 * chance
+
+
+def test_ordinary_photos_stay_cool_and_textures_are_strange_all_over(data, default_server):
+    def heat_maps(folder):
+        files = spread(image_files(data / folder), 60)
+        return [default_server.http.post("/explain", content=file.read_bytes()).json()["heat_map"] for file in files]
+
+    photos, textures = heat_maps("imagenet/test"), heat_maps("ood/textures")
+    hot, all_over = sum(np.max(m["values"]) >= 0.5 for m in photos), sum(m["strange_all_over"] for m in textures)
+    print(f"of 60, {hot} photos have a hot cell, and {all_over} textures are strange all over")
+    assert all(heat_map["calibrated"] for heat_map in photos)
+    assert (hot <= 9, all_over >= 40) == (True, True)

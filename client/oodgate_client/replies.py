@@ -34,13 +34,17 @@ class Prediction(BaseModel):
 class Part(BaseModel):
     value: float
     percentile: float
+    meaning: str = ""
 
 
 class HeatMap(BaseModel):
     values: list[list[float]]
     box: list[float]
+    calibrated: bool = False
+    strange_all_over: bool = False
 
 
 class Explanation(Prediction):
     parts: dict[str, Part]
     heat_map: HeatMap | None = None
+    preview: str | None = None

@@ -39,6 +39,7 @@ def describe(bundle: Bundle) -> dict[str, str]:
 
 def _weights(model: ModelRecord) -> str:
     origin = f", from the checkpoint's {model.weights}" if model.weights else ""
+    origin += f", commit {model.hub_commit}" if model.hub_commit else ""
     return f"sha256 {model.weights_sha256}, {'in the bundle' if model.bundled else 'from the hub'}{origin}"
 
 

@@ -30,6 +30,7 @@ FILES = (
 )
 
 DOUBT = "doubt"  # the stored detector that ranks answers for the promise on errors
+HEAT_SCALE = "heat/scale"  # in the calibration file
 
 Precision = Literal["fp32", "int8"]
 
@@ -41,6 +42,7 @@ class ModelRecord(Struct, frozen=True):
     weights: str = ""  # which of a checkpoint's sets, if it had several
     pooling: str = ""
     head: str = ""  # the layers in place of timm's last one, if there are several
+    hub_commit: str = ""  # REPOSITORY@COMMIT, for weights that came from the hub
 
 
 class BackendRecord(Struct, frozen=True):

@@ -35,6 +35,7 @@ def summarise(bundle: Bundle) -> dict[str, Any]:
         "model": manifest.model.name,
         "weights_sha256": manifest.model.weights_sha256,
         "weights_in_bundle": manifest.model.bundled,
+        "hub_commit": manifest.model.hub_commit or None,
         "weights_from": manifest.model.weights or None,
         "pooling": manifest.model.pooling or None,
         "head": manifest.model.head or None,

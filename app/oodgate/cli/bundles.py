@@ -58,6 +58,11 @@ _INPUT_OPTIONS = "input_size", "mean", "std", "crop_pct", "crop_mode", "interpol
 )
 @options.duplicate_similarity(DUPLICATE_SIMILARITY)
 @click.option("--precision", type=click.Choice(["fp32", "int8"]), default="fp32", help="int8 is faster, for CPUs only.")
+@click.option(
+    "--bundle-weights/--no-bundle-weights",
+    default=True,
+    help="Carry published weights too, so that the bundle starts with no network.",
+)
 @options.device
 @options.out
 @options.force
@@ -88,6 +93,7 @@ def fit(option: dict[str, str], **given: Any) -> None:
 @click.option("--error-rate", type=SHARE_OR_NONE, help="A new promise on errors, or none.")
 @options.duplicate_similarity(None)
 @click.option("--trust-images", is_flag=True, help="Go on although the old bundle rejects many of the new images.")
+@click.option("--bundle-weights", is_flag=True, help="Add any weights that the bundle would fetch from the hub.")
 @options.device
 @options.out
 @options.force

@@ -15,10 +15,9 @@ from oodgate.engine.backends import Needs
 from oodgate.engine.devices import resolve_device
 from oodgate.engine.selection import Gate, open_gate
 from oodgate.engine.server import EngineServer
-from oodgate.engine.stored_detectors import load_heat_map_subspace
+from oodgate.engine.stored_detectors import load_heat_mapper
 from oodgate.errors import OodgateError
 from oodgate.messages.control import ALIVE, BUSY, HEARTBEAT_SECONDS, EngineConfig, EngineFailed, EngineReady
-from oodgate.model.heatmap import HeatMapper
 from oodgate.model.samples import sample_pixels
 from oodgate.monitoring.logs import flush_logs, start_logging
 from oodgate.processes import join_parent
@@ -41,9 +40,7 @@ def main() -> None:
             bf16=config.bf16,
         )
         gate = open_gate(bundle, needs)
-        subspace = load_heat_map_subspace(bundle)
-        heat_mapper = HeatMapper(gate.backend.classifier.backbone, subspace) if subspace else None
-        server = EngineServer(gate, heat_mapper, config)
+        server = EngineServer(gate, load_heat_mapper(bundle, gate.backend.classifier.backbone), config)
         batch_seconds = _time_a_full_batch(gate)
     except (OodgateError, DetectorError, OSError) as error:
         flush_logs()

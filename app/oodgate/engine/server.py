@@ -10,6 +10,7 @@ from typing import NoReturn
 
 import msgspec
 import zmq
+from PIL import Image
 
 from oodgate.engine.pipeline import Pipeline
 from oodgate.engine.readout import outcomes
@@ -17,6 +18,7 @@ from oodgate.engine.runtimes.base import Encoded
 from oodgate.engine.selection import Gate
 from oodgate.engine.task import Task
 from oodgate.errors import Failure, RefusalError
+from oodgate.imaging.encoding import as_data_url
 from oodgate.messages.control import EngineConfig
 from oodgate.messages.jobs import JobMessage, ResultMessage
 from oodgate.messages.sockets import receiving_socket, sending_socket
@@ -33,6 +35,7 @@ class Ticket(msgspec.Struct, gc=False):
     id: int
     top: int
     explain: bool
+    preview: bool
 
 
 class EngineServer:
@@ -61,7 +64,7 @@ class EngineServer:
             message = decode(self._inbox.recv(copy=False).buffer)
             tasks = []
             for job in message.jobs:
-                ticket = Ticket(message.reply_to, job.id, job.top, job.explain)
+                ticket = Ticket(message.reply_to, job.id, job.top, job.explain, job.preview)
                 tasks.append(Task(ticket, job.data, job.header, job.deadline, job.due))
                 self._open[message.reply_to, job.id] = tasks[-1]
             self.pipeline.submit(*tasks)
@@ -92,6 +95,8 @@ class EngineServer:
 
     def _explain(self, scored: Scored, task: Task, encoded: Encoded, row: int) -> None:
         scored.parts = self._scorer.parts(encoded, row)
+        if task.ticket.preview:
+            scored.preview = as_data_url(Image.fromarray(task.decoded.cpu().numpy()), quality=90)
         heat = self._heat_mapper(encoded.maps[row]) if self._heat_mapper else None
         if heat is not None:
             scored.heat = heat.double().round(decimals=3).tolist()

@@ -6,9 +6,11 @@ from collections.abc import Iterable
 import torch
 from safetensors import safe_open
 
-from oodgate.bundle.manifest import DETECTORS
+from oodgate.bundle.manifest import DETECTORS, HEAT_SCALE
 from oodgate.bundle.reader import Bundle
 from oodgate.engine.devices import CPU
+from oodgate.model.backbone import Backbone
+from oodgate.model.heatmap import HeatMapper, HeatScale
 from oodgate_detectors.detector import Detector
 from oodgate_detectors.methods.residual import Residual
 from oodgate_detectors.state import State, from_state
@@ -24,14 +26,15 @@ def load_detectors(bundle: Bundle) -> dict[str, Detector]:
     return dict(zip(states, _load(bundle, states.values(), CPU), strict=True))
 
 
-def load_heat_map_subspace(bundle: Bundle) -> Residual | None:
+def load_heat_mapper(bundle: Bundle, backbone: Backbone) -> HeatMapper | None:
     """None if the bundle's heat map failed its check."""
     state = bundle.manifest.heat_map.subspace
     if state is None:
         return None
     (subspace,) = _load(bundle, [state], CPU)
     assert isinstance(subspace, Residual)
-    return subspace
+    scale = bundle.table.get(HEAT_SCALE)
+    return HeatMapper(backbone, subspace, None if scale is None else HeatScale(*torch.tensor(scale)))
 
 
 def _load(bundle: Bundle, states: Iterable[State], device: torch.device) -> list[Detector]:

@@ -40,3 +40,4 @@ class ServiceState(Struct):
     fronts: int
     restarts: dict[str, int]
     reloads: dict[str, int]
+    started: float = 0  # Unix time

@@ -16,6 +16,7 @@ class Job(Struct, array_like=True, gc=False):
     deadline: float  # after which nobody wants the result
     top: int
     explain: bool
+    preview: bool
 
 
 class JobMessage(Struct, array_like=True):

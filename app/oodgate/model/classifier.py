@@ -12,7 +12,7 @@ from oodgate.bundle.manifest import MODEL_FOLDER, REFERENCE_FOLDER, ModelRecord
 from oodgate.bundle.reader import Bundle
 from oodgate.errors import ModelError
 from oodgate.imaging.preprocessing import Preprocessing
-from oodgate.model import networks
+from oodgate.model import hub, networks
 from oodgate.model.backbone import Backbone
 from oodgate.model.checkpoint import Checkpoint
 from oodgate.model.heads import RebuiltHead
@@ -69,6 +69,7 @@ class Classifier:
                 weights=weights if len(found) > 1 else "",
                 pooling=networks.pooling_of(network),
                 head=", ".join(type(layer).__name__ for layer in _rebuilt_head(network)),
+                hub_commit="" if checkpoint else hub.commit_just_loaded(name),
             )
             preprocessing = inputs.preprocessing(network)
             names = _class_names(network, source, checkpoint, published=published)
@@ -89,8 +90,8 @@ class Classifier:
     def reference_record(self) -> ModelRecord | None:
         return self.backbone.reference.record if self.backbone.reference else None
 
-    def save_weights(self, bundle_folder: Path) -> None:
-        """As a timm folder that `--model` takes too."""
+    def save_weights(self, bundle_folder: Path) -> ModelRecord:
+        """As a timm folder that `--model` takes too. Returns the record that says so."""
         network, preprocessing = self.backbone.network, self.preprocessing
         config: dict[str, Any] = {"label_names": self.names.labels}
         head = _rebuilt_head(network)
@@ -100,6 +101,7 @@ class Classifier:
         data_config = msgspec.structs.asdict(preprocessing) | {"input_size": size}
         folder = str(bundle_folder / MODEL_FOLDER)
         save_for_hf(network, folder, config, safe_serialization=True, data_config=data_config)
+        return msgspec.structs.replace(self.record, bundled=True)
 
 
 def _rebuilt_head(network: Any) -> nn.Sequential:

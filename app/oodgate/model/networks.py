@@ -10,12 +10,11 @@ from typing import Any
 
 import timm
 import torch
-from huggingface_hub import constants as hub_settings
 from timm.models._hub import _get_global_pool
 
 from oodgate.bundle.manifest import ModelRecord
 from oodgate.errors import ModelError
-from oodgate.model import folder
+from oodgate.model import folder, hub
 from oodgate.model.checkpoint import Checkpoint, refuse_other_formats
 from oodgate.model.weights import Architecture, WeightSet, network_with, weight_sets
 
@@ -39,15 +38,19 @@ def config_of(name: str) -> dict[str, Any]:
     return folder.read_config(Path(name.removeprefix(LOCAL))) if name.startswith(LOCAL) else {}
 
 
-def with_own_weights(name: str, size: tuple[int, int] | None = None) -> Any:
-    """A published model, or a folder's."""
+def with_own_weights(name: str, size: tuple[int, int] | None = None, *, from_hub: str = "") -> Any:
+    """A published model, or a folder's. `from_hub` is REPOSITORY@REVISION, in place of the usual one."""
+    if from_hub and not timm.is_model(name):
+        name = hub.PREFIX + from_hub
     config = config_of(name)
     with _explained(name):
         architecture = _architecture(name, size, {})
         if ACTIVATION_KEY in config:
             saved = Checkpoint.read(Path(name.removeprefix(LOCAL), folder.WEIGHTS))
             return network_with(weight_sets(saved, architecture)[0], architecture, config[ACTIVATION_KEY])
-        network = architecture.create(pretrained=True)
+        network = architecture.create(
+            pretrained=True, pretrained_cfg_overlay={"hf_hub_id": from_hub} if from_hub else {}
+        )
         if network.num_classes == 1:
             network = network_with(WeightSet("", network.state_dict(), {}), architecture, "none")
             network.had_one_logit = True
@@ -67,12 +70,19 @@ def from_checkpoint(name: str, checkpoint: Checkpoint, size: tuple[int, int] | N
 
 def recorded(record: ModelRecord, bundled_at: Path) -> Any:
     """The network that a bundle was fitted on."""
-    name = f"{LOCAL}{bundled_at}" if record.bundled else record.name
-    try:
-        with _hub_offline():  # a restart must not wait for the hub, nor fail because the hub has newer weights
-            return _with_hash(name, record)
-    except ModelError:
-        return _with_hash(name, record)
+    if record.bundled:
+        return _with_hash(with_own_weights(f"{LOCAL}{bundled_at}"), record)
+    problem = None
+    for place, may_download in hub.places_to_try(record.name, record.hub_commit):
+        try:
+            with hub.downloads(allowed=may_download):
+                return _with_hash(with_own_weights(record.name, from_hub=place), record)
+        except ModelError as error:
+            problem = error
+    raise ModelError(
+        f"{problem}\nThe bundle does not carry these weights. On a machine that has them, add them with "
+        "`oodgate calibrate --bundle BUNDLE --bundle-weights --out NEW`."
+    )
 
 
 def pooling_of(network: Any) -> str:
@@ -86,24 +96,14 @@ def weights_hash(network: torch.nn.Module) -> str:
     return hashlib.sha256(b"".join(sorted(hashlib.sha256(t.numpy().data).digest() for t in tensors))).hexdigest()
 
 
-def _with_hash(name: str, record: ModelRecord) -> Any:
-    network = with_own_weights(name)
+def _with_hash(network: Any, record: ModelRecord) -> Any:
     found = weights_hash(network)
     if found != record.weights_sha256:
         raise ModelError(
             f"The weights of {record.name} have the hash {found}, but the bundle was fitted on "
-            f"{record.weights_sha256}. Its threshold does not hold for other weights; fit again."
+            f"{record.weights_sha256}. Its threshold does not hold for other weights."
         )
     return network
-
-
-@contextmanager
-def _hub_offline() -> Iterator[None]:
-    before, hub_settings.HF_HUB_OFFLINE = hub_settings.HF_HUB_OFFLINE, True
-    try:
-        yield
-    finally:
-        hub_settings.HF_HUB_OFFLINE = before
 
 
 def _architecture(name: str, size: tuple[int, int] | None, arguments: dict[str, Any]) -> Architecture:

@@ -6,6 +6,7 @@ Fine-tuning throws away much of what tells an unknown class from a known one, an
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import timm
 import torch
 from timm.models._hub import save_for_hf
@@ -14,7 +15,7 @@ from torch.nn import functional
 
 from oodgate.bundle.manifest import ModelRecord
 from oodgate.errors import ModelError
-from oodgate.model import networks
+from oodgate.model import hub, networks
 
 _LARGEST_SIDE = 224  # DINOv2 is published at 518, which has five times the patches
 
@@ -42,14 +43,15 @@ class Reference(nn.Module):
         self.register_buffer("std", 255 * torch.tensor(config["std"]).view(1, -1, 1, 1))
 
     @classmethod
-    def load(cls, given: str, bundled_at: Path) -> "Reference":
-        """A local folder's weights are saved at `bundled_at`."""
+    def load(cls, given: str, bundled_at: Path, *, bundle_weights: bool = False) -> "Reference":
+        """A local folder's weights are always saved at `bundled_at`."""
         name = networks.timm_name(given)
         network, local = networks.with_own_weights(name), name.startswith(networks.LOCAL)
-        if local:
-            save_for_hf(network, str(bundled_at), safe_serialization=True)
         own_name = network.pretrained_cfg["architecture"] if local else name
-        return cls(network, ModelRecord(own_name, networks.weights_hash(network), bundled=local))
+        record = ModelRecord(
+            own_name, networks.weights_hash(network), bundled=False, hub_commit=hub.commit_just_loaded(name)
+        )
+        return cls(network, save_reference(network, record, bundled_at) if local or bundle_weights else record)
 
     @classmethod
     def recorded(cls, record: ModelRecord, bundled_at: Path) -> "Reference":
@@ -62,3 +64,9 @@ class Reference(nn.Module):
             inputs = functional.interpolate(inputs, self.size, mode="bilinear", antialias=True)
         features = self.network.forward_features(inputs.to(dtype))
         return self.network.forward_head(features, pre_logits=True).flatten(1).float()
+
+
+def save_reference(network: Any, record: ModelRecord, folder: Path) -> ModelRecord:
+    """Returns the record that says so. The network must be as it was published, and not yet resized."""
+    save_for_hf(network, str(folder), safe_serialization=True)
+    return msgspec.structs.replace(record, bundled=True)

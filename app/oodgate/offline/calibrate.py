@@ -8,19 +8,31 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
-from oodgate.bundle.manifest import CALIBRATION, DOUBT, FINGERPRINTS, BackendRecord, Manifest, Promise
+from oodgate.bundle.manifest import (
+    CALIBRATION,
+    DOUBT,
+    FINGERPRINTS,
+    HEAT_SCALE,
+    REFERENCE_FOLDER,
+    BackendRecord,
+    Manifest,
+    Promise,
+)
 from oodgate.bundle.reader import Bundle, calibration_in
 from oodgate.bundle.writer import check_destination, drafting, seal
 from oodgate.engine.backends import Needs
 from oodgate.engine.devices import resolve_device
 from oodgate.engine.selection import backend_for_calibrating
-from oodgate.engine.stored_detectors import load_detectors
+from oodgate.engine.stored_detectors import load_detectors, load_heat_mapper
 from oodgate.errors import BundleError, ModelError, OodgateError
+from oodgate.model import networks
 from oodgate.model.classifier import Classifier
+from oodgate.model.reference import save_reference
 from oodgate.offline.calibration_set import CalibrationSet
 from oodgate.offline.classifier_checks import wrong_order
 from oodgate.offline.duplicates import Fingerprints
 from oodgate.offline.extraction import Extracted, extract
+from oodgate.offline.heat_check import heat_scale
 from oodgate.offline.image_sets import ImageSet
 from oodgate.offline.labelling import labels_of, refuse_strangers, refuse_unlabelled
 from oodgate.offline.progress import ProgressRunner, say
@@ -43,6 +55,7 @@ class CalibrateRequest:
     error_rate: float | None = None  # 0 withdraws the promise
     duplicate_similarity: float | None = None
     trust_images: bool = False
+    bundle_weights: bool = False
     device: str = "auto"
     force: bool = False
 
@@ -79,6 +92,8 @@ def calibrate(request: CalibrateRequest) -> Manifest:
     with drafting(request.out, force=request.force) as draft:
         bundle.copy_to(draft)
         save_file(table, draft / CALIBRATION)
+        if request.bundle_weights:
+            manifest = _with_weights(Bundle(bundle.path, manifest), draft)
         changes = {"detector": detector, "promise": promise, "error_rate": error_rate, "samples": samples}
         sealed = seal(draft, msgspec.structs.replace(manifest, **changes))
         refuse_if_useless(sealed)
@@ -93,6 +108,17 @@ def promise_for(table: Table, detector: str, false_alarm_rate: float) -> Promise
     return Promise(false_alarm_rate, CONFIDENCE, threshold.value, threshold.k, threshold.n)
 
 
+def _with_weights(bundle: Bundle, draft: Path) -> Manifest:
+    """Adds to the draft whichever weights the bundle left on the hub."""
+    model, reference = bundle.manifest.model, bundle.manifest.reference
+    if not model.bundled:
+        model = Classifier.from_bundle(bundle).save_weights(draft)
+    if reference and not reference.bundled:
+        folder = draft / REFERENCE_FOLDER
+        reference = save_reference(networks.recorded(reference, folder), reference, folder)
+    return msgspec.structs.replace(bundle.manifest, model=model, reference=reference)
+
+
 def _scored(
     bundle: Bundle, images: ImageSet, request: CalibrateRequest, rate: float
 ) -> tuple[Extracted, Table, BackendRecord]:
@@ -103,13 +129,16 @@ def _scored(
     backend = backend_for_calibrating(classifier, needs, bundle.int8_model)
     with ProgressRunner(backend) as runner:
         extracted = extract(runner, images.paths, "Calibration images")
-    fit_images = Fingerprints.load(bundle.path / FINGERPRINTS, request.duplicate_similarity)
-    chosen = CalibrationSet.apart_from(fit_images, extracted, rate)
+        fit_images = Fingerprints.load(bundle.path / FINGERPRINTS, request.duplicate_similarity)
+        chosen = CalibrationSet.apart_from(fit_images, extracted, rate)
+        mapper = load_heat_mapper(bundle, classifier.backbone)
+        scale = heat_scale(runner, mapper, chosen.distinct_paths)[0] if mapper else None
     labels = labels_of(images, extracted.paths, classifier.names, extracted.predicted)
     problem = wrong_order(classifier.names.labels, labels, extracted.predicted)
     if problem:
         say(problem)
-    return extracted, chosen.table(load_detectors(bundle), backend, labels), backend.record
+    table = chosen.table(load_detectors(bundle), backend, labels)
+    return extracted, table | ({HEAT_SCALE: torch.stack(scale)} if scale else {}), backend.record
 
 
 def _refuse_strange_images(

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -43,6 +44,10 @@ class CalibrationSet:
         """One row of each group of new images."""
         firsts = first_of_each(self.groups)
         return self.rows[firsts[self.groups[firsts] != REPEATS_A_FIT_IMAGE]]
+
+    @property
+    def distinct_paths(self) -> list[Path]:
+        return [self.extracted.paths[row] for row in self.distinct_rows.tolist()]
 
     def table(self, detectors: dict[str, Detector], backend: Backend, labels: Classes) -> dict[str, Tensor]:
         """The arrays for the bundle's calibration file. `labels` has one for each image that `backend` extracted."""

@@ -11,18 +11,21 @@ from torch import Tensor
 from tqdm import tqdm
 
 from oodgate.bundle import manifest as layout
-from oodgate.bundle.manifest import DOUBT, Manifest, Precision, Samples
+from oodgate.bundle.manifest import DOUBT, HeatMapCheck, Manifest, Precision, Samples
 from oodgate.bundle.writer import check_destination, drafting, seal
 from oodgate.engine.backends import Needs
 from oodgate.engine.devices import resolve_device
 from oodgate.engine.selection import backend_for_calibrating
 from oodgate.model.classifier import Classifier, ModelSource
+from oodgate.model.heatmap import HeatMapper
 from oodgate.model.labels_file import read_labels
 from oodgate.model.reference import Reference
 from oodgate.offline import classifier_checks, quantisation, split, trials
 from oodgate.offline.agreement import Classes
 from oodgate.offline.calibrate import promise_for
+from oodgate.offline.calibration_set import CalibrationSet
 from oodgate.offline.extraction import Extracted, decoded, extract, spread
+from oodgate.offline.heat_check import check_heat_map, heat_scale
 from oodgate.offline.image_sets import ImageSet
 from oodgate.offline.labelling import labels_of, refuse_strangers, refuse_unlabelled
 from oodgate.offline.probes import PROBES
@@ -48,6 +51,7 @@ class FitRequest:
     weights: str | None
     head_activation: str
     reference: str | None
+    bundle_weights: bool
     labels: Path | None
     inputs: dict[str, Any]
     images: Path
@@ -79,7 +83,9 @@ def fit(request: FitRequest) -> Manifest:
 
     with drafting(request.out, force=request.force) as draft:
         if request.reference:
-            classifier.backbone.reference = Reference.load(request.reference, draft / layout.REFERENCE_FOLDER)
+            classifier.backbone.reference = Reference.load(
+                request.reference, draft / layout.REFERENCE_FOLDER, bundle_weights=request.bundle_weights
+            )
         int8_model = None
         if request.precision == "int8":
             int8_model = draft / layout.INT8_MODEL
@@ -108,14 +114,13 @@ def fit(request: FitRequest) -> Manifest:
             )
             tensors: dict[str, Tensor] = {}
             states = fit_detectors(data, names, tensors)
-            # Fit images have almost no residual, so any patch would stand out on them.
-            unseen = [sides.calibration.extracted.paths[row] for row in sides.calibration.distinct_rows.tolist()]
-            photos = decoded(runner, spread(unseen, trials.PHOTOS_NEEDED), "Photos for the heat map")
-            heat_map = trials.check_heat_map(runner, to_state(data.fitted(Residual), tensors), tensors, photos)
+            heat_map, heat_table = _heat_map(
+                runner, to_state(data.fitted(Residual), tensors), tensors, sides.calibration
+            )
 
         # From here on the detectors are the stored float32 ones, exactly as they will serve.
         detectors = {name: from_state(state, tensors.__getitem__) for name, state in states.items()}
-        table = sides.calibration.table(detectors, backend, labels[-1])
+        table = sides.calibration.table(detectors, backend, labels[-1]) | heat_table
         for name, detector in detectors.items():
             for kind, values in zip(PROBES, detector.score(probes).chunk(len(PROBES)), strict=True):
                 table[f"{name}/probes/{kind}"] = values.clone()
@@ -123,10 +128,9 @@ def fit(request: FitRequest) -> Manifest:
         save_file(tensors, draft / layout.DETECTORS)
         save_file(table, draft / layout.CALIBRATION)
         sides.fingerprints.save(draft / layout.FINGERPRINTS)
-        if classifier.record.bundled:
-            classifier.save_weights(draft)
+        carries_weights = classifier.record.bundled or request.bundle_weights
         manifest = Manifest(
-            model=classifier.record,
+            model=classifier.save_weights(draft) if carries_weights else classifier.record,
             reference=classifier.reference_record,
             preprocessing=classifier.preprocessing,
             precision=request.precision,
@@ -158,6 +162,17 @@ def fit_detectors(data: FitSet, names: list[str], tensors: dict[str, Tensor]) ->
         elif name == names[0]:
             raise DetectorError(f"{name} does not suit this model: {reason}.")
     return states
+
+
+def _heat_map(
+    runner: ProgressRunner, state: State, tensors: dict[str, Tensor], images: CalibrationSet
+) -> tuple[HeatMapCheck, dict[str, Tensor]]:
+    """Its check, and its part of the calibration file. Fit images have almost no residual, so they would not do."""
+    subspace, backbone = from_state(state, tensors.__getitem__), runner.backend.classifier.backbone
+    assert isinstance(subspace, Residual)
+    scale, photos = heat_scale(runner, HeatMapper(backbone, subspace), images.distinct_paths)
+    check = check_heat_map(runner, HeatMapper(backbone, subspace, scale), state, photos)
+    return check, {layout.HEAT_SCALE: torch.stack(scale)} if scale else {}
 
 
 def _reference_would_help(classes: int, fit_images: int) -> bool:

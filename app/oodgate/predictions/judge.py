@@ -4,13 +4,17 @@ import functools
 import math
 from typing import NamedTuple
 
+from oodgate.bundle.manifest import HEAT_SCALE
 from oodgate.bundle.reader import Bundle
 from oodgate.errors import BundleError, Code, Failure, RefusalError
+from oodgate.predictions.meanings import MEANINGS
 from oodgate.predictions.outcomes import Outcome, Scored
 from oodgate.predictions.replies import ClassProbability, ErrorReply, Explanation, HeatMap, Part, Prediction
 from oodgate_detectors import DetectorError
 from oodgate_detectors.calibration import Threshold
 from oodgate_detectors.error_bound import ErrorBound
+
+_HOT = 0.5
 
 
 class Terms(NamedTuple):
@@ -84,9 +88,16 @@ class Judge:
         )
 
     def explanation(self, scored: Scored, terms: Terms) -> Explanation:
+        prediction, heat_map = self.prediction(scored, terms), None
         parts = {
-            name: Part(value=value, percentile=self._parts[name].percentile(value))
+            name: Part(value=value, percentile=self._parts[name].percentile(value), meaning=MEANINGS.get(name, name))
             for name, value in (scored.parts or {}).items()
         }
-        heat_map = HeatMap(values=scored.heat, box=scored.view) if scored.heat and scored.view else None
-        return Explanation(**dict(self.prediction(scored, terms)), parts=parts, heat_map=heat_map)
+        if scored.heat and scored.view:
+            heat_map = HeatMap(
+                values=scored.heat,
+                box=scored.view,
+                calibrated=HEAT_SCALE in self._bundle.table,
+                strange_all_over=prediction.decision == "reject" and max(map(max, scored.heat)) < _HOT,
+            )
+        return Explanation(**dict(prediction), parts=parts, heat_map=heat_map, preview=scored.preview)

@@ -14,6 +14,7 @@ class Scored(Struct, array_like=True, tag=True, gc=False):
     parts: dict[str, float] | None = None
     heat: list[list[float]] | None = None
     view: list[float] | None = None  # the part of the image that the heat map covers
+    preview: str | None = None
 
 
 Outcome = Scored | Failure

@@ -40,16 +40,20 @@ class Prediction(BaseModel):
 class Part(BaseModel):
     value: float
     percentile: float = Field(description="The percentage of calibration images with a lower value.")
+    meaning: str = Field(description="What a high value says of the image, in plain words.")
 
 
 class HeatMap(BaseModel):
-    values: list[list[float]] = Field(description="Rows from the top. 0 is the image's least strange cell, 1 its most.")
+    values: list[list[float]] = Field(description="Rows from the top, 0 to 1. One ordinary image in 20 reaches 0.5.")
     box: list[float] = Field(description="The grid's left, top, right and bottom, as shares of the upright image.")
+    calibrated: bool = Field(description="False for a bundle of format 1, whose values span 0 to 1 in every image.")
+    strange_all_over: bool = Field(description="The image is rejected, and no one place in it stands out.")
 
 
 class Explanation(Prediction):
     parts: dict[str, Part]
     heat_map: HeatMap | None = Field(default=None, description="Absent where the bundle's map failed its check.")
+    preview: str | None = Field(default=None, description="If asked for: what the model saw, as a JPEG's data URL.")
 
 
 class Problem(BaseModel):
