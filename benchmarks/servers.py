@@ -103,8 +103,9 @@ class Oodgate(Server):
         env: Mapping[str, str] = {},
         cwd: Path | None = None,
         stderr: int = subprocess.STDOUT,
+        port: int | None = None,
     ) -> None:
-        port = free_port()
+        port = port or free_port()
         super().__init__([*command, "serve", "--port", port, "--grace", 0, *options], port, "/readyz", env, cwd, stderr)
 
     def processes(self, module: str) -> list[psutil.Process]:

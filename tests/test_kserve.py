@@ -56,3 +56,26 @@ def test_json_tensors_and_chosen_outputs(client):
 def test_errors_reach_the_client_as_text(client, model, inputs, message):
     with pytest.raises(InferenceServerException, match=message):
         client.infer(model, inputs)
+
+
+@pytest.mark.parametrize("compression", ["gzip", "deflate"])
+def test_a_compressed_request(client, compression):
+    result = client.infer("oodgate", tensor(IMAGES), request_compression_algorithm=compression)
+    assert result.as_numpy("decision").tolist() == [b"accept", b"reject"]
+
+
+@pytest.mark.parametrize("binary", [True, False])
+def test_a_tensor_of_pixels_is_refused_by_its_datatype(client, binary):
+    pixels = triton.InferInput("input__0", [1, 3, 224, 224], "FP32")
+    pixels.set_data_from_numpy(np.zeros(pixels.shape(), np.float32), binary_data=binary)
+    with pytest.raises(InferenceServerException, match=r"\[400\].*datatype is FP32.*BYTES"):
+        client.infer("oodgate", [pixels])
+
+
+def test_the_configuration_matches_the_metadata(client):
+    config, metadata = client.get_model_config("oodgate", "1"), client.get_model_metadata("oodgate")
+    assert (config["max_batch_size"], config["input"]) == (
+        0,
+        [{"name": "image", "data_type": "TYPE_STRING", "dims": [-1]}],
+    )
+    assert [output["name"] for output in config["output"]] == [output["name"] for output in metadata["outputs"]]

@@ -2,19 +2,27 @@
 
 import asyncio
 import base64
+import gzip
 import json
 import tracemalloc
+from urllib.request import urlopen
 
+import numpy as np
 import pytest
 from benchmarks.inputs import encoded, made_up_photo
+from PIL import Image
 from starlette.requests import Request
 
-from helpers import TINY_BUNDLE, error_of, page_of_text, same_score, tiny_photo
+from helpers import FORMATS, TINY_BUNDLE, error_of, page_of_text, same_score, tiny_photo
 from oodgate.api.forms import one_image
 from oodgate.api.front import Front
+from oodgate.bundle.reader import Bundle
+from oodgate.imaging.decode import decode
 from oodgate.messages.control import EngineReady, ServiceState
 from oodgate.messages.sockets import receiving_socket
+from oodgate.predictions.meanings import MEANINGS
 from oodgate.settings import Settings
+from oodgate_detectors.registry import METHODS
 
 PHOTO, TEXT = tiny_photo(1001), page_of_text(0)
 BASE64 = base64.b64encode(PHOTO).decode()
@@ -157,7 +165,7 @@ def test_a_path_prefix(in_process, prefix):
         assert [client.get(prefix + path).status_code for path in ("/readyz", "/", "/info")] == [200, 200, 401]
         client.headers["Authorization"] = "Bearer key"
         assert client.post(f"{prefix}/predict", content=PHOTO).status_code == 200
-        assert "'/gate/openapi.json'" in client.get(f"{prefix}/docs").text
+        assert "'openapi.json'" in client.get(f"{prefix}/docs").text
         assert isinstance(client.get(f"{prefix}/v2/models/other").json()["error"], str)
 
 
@@ -187,3 +195,38 @@ def test_a_front_drops_a_body_once_the_engine_has_it(tmp_path):
     finally:
         tracemalloc.stop()
     assert held < len(file) / 4 < len(file) < peak
+
+
+def test_kserve_takes_a_name_of_its_own_and_nulls(in_process):
+    request = {"inputs": [TENSOR | {"parameters": None}], "outputs": None, "parameters": None, "id": None}
+    with in_process.front(model_name="tomatoes-v2") as app:
+        assert app.post("/v2/models/tomatoes-v2/infer", json=request).json()["model_name"] == "tomatoes-v2"
+        assert "tomatoes-v2" in app.post(INFER, json=request).json()["error"]
+
+
+def test_a_compressed_body_counts_at_its_true_size(in_process):
+    def post(body, encoding="gzip"):
+        return app.post("/predict", content=body, headers={"Content-Encoding": encoding})
+
+    with in_process.front(max_bytes=2**20) as app:
+        whole = gzip.compress(PHOTO.ljust(2**20, b"\0"))
+        assert post(whole).json()["ood_score"] == same_score(app.post("/predict", content=PHOTO).json()["ood_score"])
+        assert error_of(post(gzip.compress(PHOTO.ljust(2**20 + 1, b"\0")))) == (413, "too_many_bytes")
+        assert [error_of(post(body)) for body in (whole[:-9], whole * 2, PHOTO, b"")] == [(400, "bad_request")] * 4
+        assert error_of(post(whole, "br")) == (415, "unsupported_format")
+        assert app.metric("oodgate_queue_pressure") < 0.01
+
+
+def test_only_an_explanation_that_asks_gets_a_preview(app):
+    assert "preview" not in app.post("/explain", content=PHOTO).json()
+    assert error_of(app.post("/predict?preview=true", content=PHOTO)) == (422, "invalid_parameter")
+    preview = app.post("/explain?preview=true", content=PHOTO).json()["preview"]
+    seen = decode(PHOTO, Bundle.open(TINY_BUNDLE).manifest.preprocessing)
+    assert np.abs(np.asarray(Image.open(urlopen(preview))).astype(int) - seen).mean() < 6
+
+
+def test_every_part_of_every_score_has_a_meaning(bundle):
+    bundles = Bundle.open(bundle), Bundle.open(FORMATS / "2-full/bundle")
+    assert {name for own in bundles for name in own.manifest.detectors} == METHODS.keys()
+    parts = {part for own in bundles for name in own.manifest.detectors for part in own.part_calibrations(name)}
+    assert parts == MEANINGS.keys()

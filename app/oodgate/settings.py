@@ -41,6 +41,7 @@ class Settings(BaseModel):
     api_keys: str | None = Field(default=None, repr=False, description="Comma-separated keys; callers need one.")
     cors_origins: str | None = Field(default=None, description="Comma-separated origins whose pages may call, or *.")
     root_path: str = Field(default="", description="The path prefix under which a proxy offers the service.")
+    model_name: str = Field(default="oodgate", pattern=r"^\w[\w.-]*$", description="The model's name under /v2.")
 
     timeout: float = Field(default=10, gt=0, le=3600, description="Seconds in which one image is answered or fails.")
     grace: float = Field(default=5, ge=0, description="Seconds for which new work is still taken after SIGTERM.")

@@ -9,9 +9,9 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from oodgate.api import kserve, operations, page, predictions
+from oodgate.api import docs, kserve, operations, page, predictions
 from oodgate.api.front import Front
-from oodgate.api.middleware import RequestMiddleware
+from oodgate.api.middleware import OPEN_PATHS, RequestMiddleware
 from oodgate.errors import Code, RefusalError
 from oodgate.settings import comma_separated
 
@@ -21,6 +21,7 @@ def create_app(front: Front) -> ASGIApp:
         title="oodgate",
         summary="Image classification that knows when not to trust its classifier.",
         version=version("oodgate"),
+        docs_url=None,
         redoc_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False},
         exception_handlers={HTTPException: _no_such_route},
@@ -31,6 +32,9 @@ def create_app(front: Front) -> ASGIApp:
     operations.add_routes(app, front)
     kserve.add_routes(app, front)
     page.add_routes(app)
+    docs.add_routes(app)
+    if front.settings.api_keys:
+        docs.describe_api_keys(app, OPEN_PATHS)
     service = _with_short_cuts(app, busiest, front)
 
     origins = [origin.lower().rstrip("/") for origin in comma_separated(front.settings.cors_origins)]

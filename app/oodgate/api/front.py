@@ -66,11 +66,11 @@ class Front:
     async def answer(self, request: Request, unpack: Unpack, *, explain: bool = False) -> list[Prediction | ErrorReply]:
         """A reply for each image. Raises where the request as a whole fails."""
         arrived = time.monotonic()
-        parameters = parameters_of(request)
-        self.uploads.check_headers(request)
+        parameters = parameters_of(request, explain=explain)
+        inflater = self.uploads.check_headers(request)
         self.engine.connection()  # so as not to read a body that there is no engine for
 
-        content = await self.uploads.read(request)
+        content = await self.uploads.read(request, inflater)
         size = len(content)
         try:
             _UPLOAD.observe(time.monotonic() - arrived)
@@ -135,7 +135,16 @@ class Front:
         booking = self.admission.admit([image.header for image in images], (parameters.timeout_ms or math.inf) / 1000)
         deadline, ids = booking.start + booking.seconds, self.engine.job_ids
         jobs = [
-            Job(next(ids), memoryview(data), header, booking.due(index), deadline, parameters.top, explain)
+            Job(
+                next(ids),
+                memoryview(data),
+                header,
+                booking.due(index),
+                deadline,
+                parameters.top,
+                explain,
+                parameters.preview,
+            )
             for index, (data, header) in enumerate(images)
         ]
         return self.engine.send(connection, jobs, booking)

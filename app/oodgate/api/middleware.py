@@ -9,6 +9,7 @@ import time
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from oodgate.api import docs
 from oodgate.api.front import REQUEST_ID, Front
 from oodgate.errors import Code, RefusalError
 from oodgate.monitoring import metrics
@@ -17,7 +18,7 @@ from oodgate.predictions.replies import ErrorReply
 from oodgate.settings import comma_separated
 
 MONITORING_PATHS = frozenset({"/healthz", "/readyz", "/metrics", "/v2/health/live", "/v2/health/ready"})
-OPEN_PATHS = MONITORING_PATHS | {"", "/"}  # the page holds no data, and a browser cannot send a key for it
+OPEN_PATHS = MONITORING_PATHS | docs.PATHS | {"", "/"}  # the pages hold no data, and a browser sends no key for them
 _PRINTABLE = re.compile(rb"[ -~]{1,200}")
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from oodgate.api.parameters import TIMEOUT_HEADER, Parameters
+from oodgate.api.parameters import PREVIEW, TIMEOUT_HEADER, Parameters
 from oodgate.predictions.replies import ErrorReply
 
 _FILE = {"type": "string", "format": "binary"}
@@ -15,7 +15,7 @@ ERRORS: dict[int | str, dict[str, Any]] = {
 }
 
 
-def _operation(multipart: dict[str, Any], json: dict[str, Any]) -> dict[str, Any]:
+def _operation(multipart: dict[str, Any], json: dict[str, Any], *, explain: bool = False) -> dict[str, Any]:
     """The arguments are the fields that hold the images. Options are described once, as query parameters."""
     schemas = {
         "multipart/form-data": {"type": "object", "properties": multipart, "required": list(multipart)},
@@ -32,9 +32,11 @@ def _operation(multipart: dict[str, Any], json: dict[str, Any]) -> dict[str, Any
                 "schema": schema.get("anyOf", [schema])[0],  # leaving a parameter out is the way to say null
             }
             for name, schema in Parameters.model_json_schema()["properties"].items()
+            if explain or name != PREVIEW
         ],
     }
 
 
 ONE_IMAGE = _operation({"file": _FILE}, {"image": _BASE64})
+EXPLAINED_IMAGE = _operation({"file": _FILE}, {"image": _BASE64}, explain=True)
 MANY_IMAGES = _operation({"file": {"type": "array", "items": _FILE}}, {"images": {"type": "array", "items": _BASE64}})

@@ -70,6 +70,7 @@ class _ServiceCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         state, connection = self._front.state, self._front.engine.current
         yield GaugeMetricFamily("oodgate_ready", "1 when /readyz is.", bool(connection) and state.grace is None)
+        yield GaugeMetricFamily("oodgate_start_time_seconds", "When the service started, in Unix time.", state.started)
         yield _counters("oodgate_restarts", "Processes replaced.", "process", state.restarts)
         yield _counters("oodgate_reloads", "Bundle reloads.", "result", state.reloads)
         if connection is None:

@@ -8,15 +8,17 @@ from fastapi import FastAPI
 from fastapi.responses import HTMLResponse
 
 _STATIC = Path(__file__).parent / "static"
+_SCRIPTS = "calls.js", "card.js", "page.js"
 
 
 def add_routes(app: FastAPI) -> None:
-    page, style, script = ((_STATIC / name).read_text("utf-8") for name in ("page.html", "page.css", "page.js"))
+    page, style, *scripts = ((_STATIC / name).read_text("utf-8") for name in ("page.html", "page.css", *_SCRIPTS))
+    script = "\n".join(['"use strict";', *scripts])
     page = page.replace("<style></style>", f"<style>{style}</style>")
     page = page.replace("<script></script>", f"<script>{script}</script>")
     policy = (
         f"default-src 'none'; script-src {_allow(script)}; style-src {_allow(style)}; "
-        "img-src blob: data:; connect-src 'self'; frame-ancestors 'none'"
+        "img-src data:; connect-src 'self'; frame-ancestors 'none'"
     )
 
     @app.get("/", include_in_schema=False)

@@ -11,6 +11,7 @@ from oodgate.predictions.replies import DEFAULT_TOP
 
 TIMEOUT_HEADER = "X-Timeout-Ms"
 OPTION_NAMES = "false_alarm_rate", "error_rate", "top"
+PREVIEW = "preview"  # only in the query of /explain
 
 Options = list[tuple[str, object]]  # names and values, as the caller wrote them
 
@@ -30,20 +31,23 @@ class Parameters(BaseModel):
         default=None, ge=1e-9, lt=1, description="Mark answers confident at this rate instead of the bundle's."
     )
     timeout_ms: float | None = Field(default=None, gt=0, alias="X-Timeout-Ms", description="Shortens the deadline.")
+    preview: bool = Field(default=False, description="Add a picture of what the model saw.")
 
 
 _DEFAULTS = Parameters()
 
 
-def parameters_of(request: Request) -> Parameters:
+def parameters_of(request: Request, *, explain: bool) -> Parameters:
     """From the query and the headers. FastAPI's dependency solver would cost more than all the rest of a request."""
     timeout = request.headers.get(TIMEOUT_HEADER)
     parameters = _validated({TIMEOUT_HEADER: timeout}) if timeout else _DEFAULTS
     if not request.scope["query_string"]:
         return parameters
     query: Options = list(request.query_params.multi_items())
-    for name, _ in query:
-        if name not in OPTION_NAMES:
+    for name, value in query:
+        if explain and name == PREVIEW:
+            parameters = parameters.model_copy(update={name: _validated({name: value}).preview})
+        elif name not in OPTION_NAMES:
             raise _no_such_option(name)
     return with_options(parameters, query)
 

@@ -29,7 +29,7 @@ def add_routes(app: FastAPI, front: Front) -> None:
         results = await map_in_turns(lambda reply: reply.model_dump_json(exclude_none=True), replies)
         return Response(f'{{"results":[{",".join(results)}]}}', media_type="application/json")
 
-    @app.post("/explain", response_model=Explanation, responses=openapi.ERRORS, openapi_extra=openapi.ONE_IMAGE)
+    @app.post("/explain", response_model=Explanation, responses=openapi.ERRORS, openapi_extra=openapi.EXPLAINED_IMAGE)
     async def explain(request: Request) -> Response:
         """The prediction, the parts of its score, and where in the image the strangeness lies."""
         (reply,) = await front.answer(request, one_image, explain=True)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from starlette.requests import Request
 
 from oodgate.api.admission import overloaded
+from oodgate.api.compression import Inflater
 from oodgate.errors import CALLER_GONE, Code, RefusalError
 from oodgate.settings import Settings
 
@@ -40,18 +41,19 @@ class Uploads:
     def pressure(self) -> float:
         return self._held / self._limit
 
-    def check_headers(self, request: Request) -> None:
+    def check_headers(self, request: Request) -> Inflater | None:
+        """Returns what a compressed body needs."""
         self._check_length(int(request.headers.get("content-length", "").lstrip("0") or 0))
-        if request.headers.get("content-encoding", "identity") != "identity":
-            raise RefusalError(Code.UNSUPPORTED_FORMAT, "Compressed request bodies are not supported.")
+        encoding = request.headers.get("content-encoding", "identity").lower()
+        return None if encoding == "identity" else Inflater(encoding)
 
-    async def read(self, request: Request) -> bytes:
+    async def read(self, request: Request, inflater: Inflater | None) -> bytes:
         """The body. Its bytes count against the budget until they are released."""
         upload = _Upload(asyncio.timeout(self._settings.timeout), time.monotonic())
         self._arriving.add(upload)
         try:
             async with upload.timer:
-                while await self._take_more(upload, request):
+                while await self._take_more(upload, request, inflater):
                     self._note_progress(upload)
         except BaseException as error:
             self.release(upload.held)
@@ -65,14 +67,23 @@ class Uploads:
     def release(self, size: int) -> None:
         self._held -= size
 
-    async def _take_more(self, upload: _Upload, request: Request) -> bool:
+    async def _take_more(self, upload: _Upload, request: Request, inflater: Inflater | None) -> bool:
         """Whether there is still more to come."""
         message = await request.receive()
         if message["type"] == "http.disconnect":
             raise CALLER_GONE.refusal()
+        chunk, more = message.get("body", b""), message.get("more_body", False)
+        if inflater is None:
+            self._take(upload, chunk)
+            return more
+        for piece in inflater.pieces(chunk, is_last=not more):
+            self._take(upload, piece)
+            await asyncio.sleep(0)  # a few kilobytes can hold many megabytes
+        return more
+
+    def _take(self, upload: _Upload, chunk: bytes) -> None:
         if upload.evicted:
             raise TimeoutError
-        chunk = message.get("body", b"")
         length = upload.held + len(chunk)
         self._check_length(length)
         limit = self._limit * _LARGE_BODIES_SHARE if length > _SMALL_BODY_BYTES else self._limit
@@ -81,7 +92,6 @@ class Uploads:
         self._held += len(chunk)
         upload.held = length
         upload.chunks.append(chunk)
-        return message.get("more_body", False)
 
     def _note_progress(self, upload: _Upload) -> None:
         if upload.held >= upload.progress_bytes + _PROGRESS_BYTES:

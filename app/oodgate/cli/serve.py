@@ -1,6 +1,7 @@
 """`oodgate serve`, whose options are made from the settings."""
 
 import os
+import re
 from typing import Any
 
 import click
@@ -8,6 +9,8 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
 from oodgate.settings import DEFAULT_BUNDLE, Settings
+
+_LIKE_API_KEYS = re.compile(r"OODGATE_(API_?)?KEYS?", re.IGNORECASE)
 
 
 def _flag(name: str) -> str:
@@ -41,6 +44,11 @@ def serve(**given: Any) -> None:
     for name in "api_keys", "bundle":
         if given[name] is None:
             given[name] = os.environ.get(_variable(name))
+    if re.match(r"(tcp|udp|sctp)://", given["port"] or ""):  # Kubernetes sets this for a Service named oodgate
+        given["port"] = None
+    misspelt = next(filter(_LIKE_API_KEYS.fullmatch, os.environ), None)
+    if misspelt and given["api_keys"] is None:
+        raise click.UsageError(f"{misspelt} is no setting, so everyone would be served. Set {_variable('api_keys')}.")
     try:
         settings = Settings(**{name: value for name, value in given.items() if value is not None})
     except ValidationError as error:

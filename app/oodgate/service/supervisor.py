@@ -5,6 +5,7 @@ import contextlib
 import resource
 import signal
 import socket
+import time
 
 from oodgate.bundle.reader import Bundle
 from oodgate.errors import OodgateError
@@ -47,6 +48,7 @@ class Supervisor:
         self._fronts = Fronts(settings, listener, workspace, self._publish)
         self._front_keepers: list[asyncio.Task[None]] = []
         self._grace: float | None = None
+        self._started = time.time()
         self._stopping = asyncio.Event()
         self._tasks = asyncio.TaskGroup()
 
@@ -85,7 +87,9 @@ class Supervisor:
         engines = self._engines
         restarts = {"engine": engines.restarts, "front": self._fronts.restarts}
         fronts = len(self._front_keepers)
-        return ServiceState(engines.current, engines.retiring, self._grace, fronts, restarts, engines.reloads)
+        return ServiceState(
+            engines.current, engines.retiring, self._grace, fronts, restarts, engines.reloads, self._started
+        )
 
     async def _watch_workspace(self) -> None:
         """Without their files the processes cannot reach each other, so all of them start again in a new folder."""

@@ -1,136 +1,149 @@
-"use strict";
-// Labels, file names and messages only ever reach the page through textContent.
+// The header, and the images from choosing them to counting their results.
 
-const byId = (id) => document.getElementById(id);
-const percent = (share) => `${Number((100 * share).toPrecision(3))}%`;
-const waitingForKey = [];
-let apiKey = "";
+const INFO_SECONDS = 5; // between looks at the server, and for each to answer
+const PATIENCE_SECONDS = 4; // for which an image is sent again by itself
+const SLOWEST_BYTES_A_SECOND = 50_000;
+const CLUTTER = /^\.|^(thumbs\.db|desktop\.ini)$|\.(json|xmp|aae)$/i;
+const unanswered = new Set(); // the retry buttons of images that the server was not there for
 let info = null;
+let serverIsDown = false;
 let turn = Promise.resolve();
 
-async function call(path, options = {}) {
-  const response = await fetch(path, { ...options, headers: apiKey ? { Authorization: `Bearer ${apiKey}` } : {} });
-  if (response.status === 401) {
-    byId("status").textContent = apiKey ? "That API key was not accepted." : "This server needs an API key.";
-    byId("key-form").hidden = false;
-    byId("key").focus();
-    await new Promise((resume) => waitingForKey.push(resume));
-    return call(path, options);
+async function loadInfo() {
+  info = await call("info", INFO_SECONDS);
+  showStatus(
+    `Classifies an image with ${info.model}, and rejects it if it is unlike the known images that the gate was set ` +
+      `up with. At most ${percent(info.false_alarm_rate)} of familiar images are rejected by mistake.`,
+  );
+  serverIsDown = false;
+}
+
+function showStatus(text) {
+  if (byId("status").textContent !== text) byId("status").textContent = text; // or a screen reader would repeat it
+}
+
+async function watchServer() {
+  for (;;) {
+    try {
+      const wasDown = serverIsDown;
+      await loadInfo();
+      if (wasDown) for (const button of [...unanswered]) button.click();
+    } catch (error) {
+      serverIsDown = true;
+      showStatus(`${error.message} This page keeps trying.`);
+    }
+    await sleep(serverIsDown ? 1 : INFO_SECONDS);
   }
-  const reply = await response.json().catch(() => ({ error: { message: `The server answered ${response.status}.` } }));
-  if (reply.error) throw new Error(reply.error.message);
+}
+
+async function explain(file) {
+  if (!file) throw new Error("This folder holds no file that can be read.");
+  if (!info) await loadInfo();
+  const { max_bytes, timeout } = info.limits;
+  if (file.size > max_bytes) throw new Error(`The file is over the limit of ${max_bytes.toLocaleString("en")} bytes.`);
+  const body = await file.arrayBuffer().catch(() => Promise.reject(new Error("The file cannot be read.")));
+  const seconds = 2 * timeout + file.size / SLOWEST_BYTES_A_SECOND;
+  const reply = await call("explain?preview=true", seconds, { method: "POST", body });
+  if (info.bundle !== reply.bundle) await loadInfo();
   return reply;
 }
 
-async function loadInfo() {
-  info = await call("info");
-  byId("status").textContent =
-    `${info.model} with the ${info.detector} detector, ` +
-    `rejecting at most ${percent(info.false_alarm_rate)} of images like those it was calibrated on.`;
-}
-
-function addRow(table, name, share, text) {
-  const row = table.insertRow();
-  row.append(Object.assign(document.createElement("th"), { scope: "row", textContent: name }));
-  row.insertCell().append(Object.assign(document.createElement("progress"), { value: share, ariaHidden: "true" }));
-  row.insertCell().textContent = text;
-}
-
-function drawHistogram(svg, reply) {
-  const { edges, counts } = info.calibration_histogram;
-  const low = Math.min(edges[0], reply.ood_score);
-  const high = Math.max(edges.at(-1), reply.ood_score);
-  const x = (score) => 4 + (392 * (score - low)) / (high - low);
-  const add = (tag, attributes, text = "") => {
-    const node = svg.appendChild(document.createElementNS(svg.namespaceURI, tag));
-    for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-    node.textContent = text;
-  };
-  counts.forEach((count, bin) => {
-    const height = (68 * count) / Math.max(...counts);
-    add("rect", { x: x(edges[bin]), y: 88 - height, width: 0.9 * (x(edges[bin + 1]) - x(edges[bin])), height });
-  });
-  for (const [kind, name, score, y] of [["threshold", "threshold", reply.threshold, 101], ["score", "this image", reply.ood_score, 11]]) {
-    const anchor = x(score) < 60 ? "start" : x(score) > 340 ? "end" : "middle";
-    add("line", { class: kind, x1: x(score), x2: x(score), y1: 15, y2: 90 });
-    add("text", { class: kind, x: x(score), y, "text-anchor": anchor }, `${name} ${score.toPrecision(3)}`);
+async function explainPatiently(file) {
+  for (let waited = 0; ; ) {
+    try {
+      return await explain(file);
+    } catch (error) {
+      if (!(error instanceof Unavailable)) throw error;
+      waited += error.retrySeconds;
+      serverIsDown ||= waited > PATIENCE_SECONDS; // so that the images behind this one do not each wait as long
+      if (serverIsDown) throw error;
+      await sleep(error.retrySeconds);
+    }
   }
-  svg.ariaLabel = `Score ${reply.ood_score.toPrecision(3)}, threshold ${reply.threshold.toPrecision(3)}`;
-}
-
-function drawHeatMap(card, { values, box: [left, top, right, bottom] }, shown) {
-  const canvas = Object.assign(card.querySelector("canvas"), { width: values[0].length, height: values.length });
-  const pixels = values.flat().flatMap((heat) => [255, 40, 0, 190 * heat * heat]);
-  canvas.getContext("2d").putImageData(new ImageData(Uint8ClampedArray.from(pixels), canvas.width), 0, 0);
-  Object.assign(canvas.style, { left: percent(left), top: percent(top), width: percent(right - left), height: percent(bottom - top) });
-  const toggle = card.querySelector(".toggle input");
-  toggle.onchange = () => (canvas.hidden = !toggle.checked);
-  toggle.checked = shown;
-  toggle.onchange();
-  toggle.parentElement.hidden = false;
-}
-
-function showPrediction(card, reply) {
-  const rejected = reply.decision === "reject";
-  card.className = reply.decision;
-  card.querySelector("h2").textContent = rejected ? "Reject: do not trust the class" : `Accept: ${reply.label}`;
-  if (!rejected && "confident" in reply) {
-    card.querySelector(".errors").textContent = reply.confident
-      ? `Confident: at most ${percent(reply.error_rate)} of such answers on known classes are wrong.`
-      : "Not confident: the image looks familiar, but its class may be wrong.";
-  }
-  card.querySelector(".reason").textContent = `${percent(reply.p_value)} of in-distribution images look at least this strange.`;
-  for (const { label, probability } of reply.top) {
-    addRow(card.querySelector(".classes"), label, probability, `${(100 * probability).toFixed(1)}%`);
-  }
-  for (const [name, { percentile }] of Object.entries(reply.parts)) {
-    addRow(card.querySelector(".parts"), name, percentile / 100, percentile.toFixed(0));
-  }
-  drawHistogram(card.querySelector("svg"), reply);
-  if (reply.heat_map) drawHeatMap(card, reply.heat_map, rejected);
-  card.querySelector(".details").hidden = false;
 }
 
 async function judge(file, card) {
   try {
-    const reply = await call("explain", { method: "POST", body: file });
-    if (info?.bundle !== reply.bundle) await loadInfo();
-    showPrediction(card, reply);
+    showPrediction(card, await explainPatiently(file), info.calibration_histogram);
   } catch (error) {
     card.className = "failed";
-    card.querySelector("h2").textContent = "No prediction";
-    card.querySelector(".reason").textContent = error.message;
+    say(card, "h2", "No prediction");
+    say(card, ".reason", error.message);
+    const button = card.querySelector("button");
+    button.hidden = !(error instanceof Unavailable);
+    if (!button.hidden) unanswered.add(button);
+  }
+  summarise();
+}
+
+function enqueue(file, card) {
+  const button = Object.assign(card.querySelector("button"), { hidden: true, onclick: () => enqueue(file, card) });
+  unanswered.delete(button);
+  card.className = "waiting";
+  say(card, "h2", "Waiting…");
+  say(card, ".reason", "");
+  summarise();
+  turn = turn.then(() => judge(file, card)); // one at a time, so that a large folder is not shed as overload
+}
+
+function summarise() {
+  const words = { accept: "accepted", reject: "rejected", failed: "with no prediction", waiting: "waiting" };
+  const results = byId("results");
+  const counts = Object.entries(words).map(([kind, word]) => [results.getElementsByClassName(kind).length, word]);
+  const shown = counts.filter(([count]) => count).map((pair) => pair.join(" "));
+  byId("summary").textContent = `${results.children.length} images: ${shown.join(", ")}`;
+  byId("summary").hidden = results.children.length < 2;
+}
+
+/** Takes pairs of a name and a file, which is null for an empty folder. */
+function submit(files) {
+  const cards = files.map(() => byId("card").content.firstElementChild.cloneNode(true));
+  byId("results").prepend(...cards);
+  files.forEach(([name, file], index) => {
+    say(cards[index], ".name", name);
+    enqueue(file, cards[index]);
+  });
+  if (files.length === 1) cards[0].querySelector("details").open = matchMedia("(min-width: 42rem)").matches;
+  cards[0]?.querySelector("header").scrollIntoView({ block: "nearest" });
+}
+
+async function* filesUnder(entry) {
+  if (entry.isFile) {
+    yield [entry.fullPath.slice(1), await new Promise((resolve, reject) => entry.file(resolve, reject))];
+    return;
+  }
+  const reader = entry.createReader();
+  for (;;) {
+    const some = await new Promise((resolve, reject) => reader.readEntries(resolve, reject));
+    if (!some.length) return;
+    for (const child of some) if (!CLUTTER.test(child.name)) yield* filesUnder(child);
   }
 }
 
-function submit(files) {
-  const cards = [...files].map((file) => {
-    const card = byId("card").content.firstElementChild.cloneNode(true);
-    const image = card.querySelector("img");
-    image.onerror = () => (image.hidden = true); // most browsers cannot show HEIC or TIFF
-    image.src = URL.createObjectURL(file);
-    card.querySelector("figcaption").textContent = file.name;
-    turn = turn.then(() => judge(file, card)); // one at a time, so that a dropped folder is not shed as overload
-    return card;
-  });
-  byId("results").prepend(...cards);
+async function handedOver(transfer) {
+  // The browser empties the list once the event has passed, so all of it is taken before the first wait.
+  const items = [...transfer.items].filter((item) => item.kind === "file");
+  const given = items.map((item) => [item.webkitGetAsEntry(), item.getAsFile()]);
+  const files = [];
+  for (const [entry, file] of given) {
+    if (!entry?.isDirectory) {
+      files.push([file.name, file]);
+      continue;
+    }
+    const inside = await Array.fromAsync(filesUnder(entry)).catch(() => []);
+    files.push(...(inside.length ? inside.sort(([a], [b]) => a.localeCompare(b)) : [[entry.name, null]]));
+  }
+  submit(files);
 }
 
 byId("picker").onchange = ({ target }) => {
-  submit(target.files);
+  submit([...target.files].map((file) => [file.name, file]));
   target.value = "";
 };
-document.onpaste = (event) => submit(event.clipboardData.files);
+document.onpaste = (event) => void handedOver(event.clipboardData);
 document.ondragover = (event) => event.preventDefault();
 document.ondrop = (event) => {
   event.preventDefault();
-  submit(event.dataTransfer.files);
+  handedOver(event.dataTransfer);
 };
-byId("key-form").onsubmit = (event) => {
-  event.preventDefault();
-  apiKey = byId("key").value.trim();
-  byId("key-form").hidden = true;
-  byId("picker").focus();
-  for (const resume of waitingForKey.splice(0)) resume();
-};
-loadInfo().catch((error) => (byId("status").textContent = error.message));
+watchServer();
