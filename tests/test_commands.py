@@ -130,7 +130,9 @@ def test_evaluate_and_its_report(bundle, server, tmp_path, page):
         predicted = server.http.post("/predict", content=image).json()["class_index"]
         folder_of(inliers / names[predicted - (index % 3 == 0)] / str(index), [image])
     outliers = folder_of(tmp_path / "ood", map(page_of_text, range(10)))
-    (outliers / "<img src=x onerror=alert(1)>.jpg").write_bytes(photo(1))
+    (outliers / "day 2").mkdir()
+    (outliers / "day 2/<img src=x onerror=alert(1)>.jpg").write_bytes(photo(1))
+    (outliers / "<i>cut.jpg").write_bytes(photo(1)[:999])
     outputs = "--json", tmp_path / "out.json", "--report", tmp_path / "report.html"
     in_process_oodgate(
         "evaluate",
@@ -158,7 +160,11 @@ def test_evaluate_and_its_report(bundle, server, tmp_path, page):
     page.on("request", lambda request: requests.append(request.url))
     page.goto((tmp_path / "report.html").as_uri())
     assert page.get_by_role("heading", name="<b>text").is_visible()
-    assert page.get_by_text("<img src=x onerror=alert(1)>.jpg").is_visible()
+    assert page.get_by_text("day 2/<img src=x onerror=alert(1)>.jpg").is_visible()
+    assert "truncated" in page.get_by_role("listitem").filter(has_text="ood/<i>cut.jpg").inner_text()
+    assert page.locator("table").first.get_by_role("row").filter(has_text="serving").inner_text().split()[1] == "auto"
+    page.set_viewport_size({"width": 340, "height": 640})
+    assert page.evaluate("[...document.querySelectorAll('html, .scroll')].every(e => e.scrollWidth <= e.clientWidth)")
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
     assert page.get_by_role("img", name="ROC curves").count() == 11
     assert all(url.startswith(("file:", "data:")) for url in requests)

@@ -25,6 +25,7 @@ from oodgate.offline import corruptions, harmless
 from oodgate.offline.classifier_checks import wrong_order
 from oodgate.offline.duplicates import Fingerprints
 from oodgate.offline.extraction import Extracted, decoded, extract, extract_pixels, spread
+from oodgate.offline.files import short_names
 from oodgate.offline.image_sets import ImageSet
 from oodgate.offline.labelling import labels_of, refuse_strangers
 from oodgate.offline.progress import ProgressRunner
@@ -56,7 +57,7 @@ class Evaluation:
     unknown_share: float  # of traffic, at which to report the total error
     changed: dict[str, Scores]  # the serving detector's, for some inliers before and after harmless changes
     repeats: int  # in-distribution images that are fit images, or copies of each other
-    skipped: int  # unreadable files
+    skipped: list[tuple[Path, str]]  # unreadable files, and why
     wrong_order: str | None  # what to say, if the labels fit the classes far better in another order
 
     @functools.cached_property
@@ -82,7 +83,8 @@ class Evaluation:
             "detector": manifest.detector,
             "promised_false_alarms": 100 * manifest.promise.false_alarm_rate,
             "images": {"id": len(self.labels), "ood": {name: len(s.names) for name, s in self.outliers.items()}},
-            "skipped": self.skipped,
+            "skipped": len(self.skipped),
+            "skipped_files": [{"path": str(path), "reason": reason} for path, reason in self.skipped],
             **rate_fields("accuracy", right[labelled]),
             "detectors": {
                 name: {ood: self._against(name, ood) for ood in self.outliers} for name in self.inliers.scores
@@ -146,9 +148,7 @@ def evaluate(
 
         def scored_files(extracted: Extracted) -> ScoredSet:
             paths = extracted.paths
-            return scored(
-                extracted, [p.name for p in paths], lambda i: decode(read_image(paths[i]), manifest.preprocessing)
-            )
+            return scored(extracted, short_names(paths), lambda i: decode(read_image(paths[i]), manifest.preprocessing))
 
         inliers = extract(runner, id_images.paths, "In-distribution")
         scored_inliers = scored_files(inliers)
@@ -164,7 +164,7 @@ def evaluate(
             for name, (family, strength) in damages.items():
                 picture = functools.partial(corruptions.corrupt, clean, family=family, strength=strength)
                 extracted = extract_pixels(runner, map(picture, range(len(clean))), len(clean), name)
-                outliers[name] = scored(extracted, [path.name for path in paths], picture)
+                outliers[name] = scored(extracted, short_names(paths), picture)
         return Evaluation(
             bundle=bundle,
             inliers=scored_inliers,

@@ -31,3 +31,9 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
             yield from _walk(entry, seen)
         elif not name.endswith(_SIDECARS):
             yield entry
+
+
+def short_names(paths: list[Path]) -> list[str]:
+    """Each path from the deepest folder that holds them all."""
+    root = Path(os.path.commonpath([path.absolute().parent for path in paths]))
+    return [str(path.absolute().relative_to(root)) for path in paths]

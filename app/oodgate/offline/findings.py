@@ -67,7 +67,7 @@ def warnings(evaluation: Evaluation) -> list[str]:
             )
     found += _better_detector(evaluation)
     if evaluation.skipped:
-        found.append(f"Unreadable files left out of these figures: {evaluation.skipped}.")
+        found.append(f"Unreadable files left out of these figures: {len(evaluation.skipped)}.")
     if evaluation.repeats:
         found.append(
             f"{evaluation.repeats} in-distribution images repeat a fit image or each other, which flatters the figures."

@@ -12,6 +12,7 @@ from oodgate.offline.thumbnails import Thumbnail, render
 from oodgate_detectors.quality import Scores
 
 _THUMBNAILS, _BINS, _RIVALS, _CLASSES_SHOWN = 8, 40, 3, 50
+_SKIPPED_SHOWN = 200
 _COLUMNS = {
     "auroc": "AUROC",
     "fpr95": "FPR95",
@@ -84,6 +85,7 @@ def as_html(evaluation: Evaluation) -> bytes:
         errors=_error_sentences(evaluation),
         error_chart=_error_chart(evaluation),
         ranking=ranking,
+        skipped=evaluation.skipped[:_SKIPPED_SHOWN],
         sets=sets,
         false_alarms=_worst(evaluation, inliers, rejected=True),
     )

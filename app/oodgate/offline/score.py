@@ -61,7 +61,7 @@ def replies(
     with ProgressRunner(gate.backend) as runner:
         for path, outcome in runner.files(files, read, title):
             yield path, judge.reply(outcome, terms)
-    if runner.skipped == len(files):
+    if len(runner.skipped) == len(files):
         raise OodgateError("None of the files is a readable image.")
 
 

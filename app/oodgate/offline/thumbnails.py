@@ -1,13 +1,12 @@
 """Small pictures with captions, and the self-contained pages that show them."""
 
-import base64
 from typing import Any, NamedTuple
 
 import jinja2
 from PIL import Image
 
 from oodgate.imaging.decode import Pixels
-from oodgate.imaging.encoding import as_jpeg
+from oodgate.imaging.encoding import as_data_url
 
 
 class Thumbnail(NamedTuple):
@@ -20,7 +19,7 @@ class Thumbnail(NamedTuple):
     def of(cls, pixels: Pixels, name: str, label: str, score: float) -> "Thumbnail":
         picture = Image.fromarray(pixels)
         picture.thumbnail((160, 160))
-        return cls(f"data:image/jpeg;base64,{base64.b64encode(as_jpeg(picture, 80)).decode()}", name, label, score)
+        return cls(as_data_url(picture, quality=80), name, label, score)
 
 
 def render(template: str, **values: Any) -> bytes:
