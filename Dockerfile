@@ -4,7 +4,7 @@ ARG BASE=python:3.11.13-slim-bookworm
 
 FROM ${BASE} AS source
 WORKDIR /source
-COPY pyproject.toml constraints.txt README.md deploy/image/install.sh ./
+COPY pyproject.toml constraints.txt README.md LICENSE NOTICE deploy/image/install.sh ./
 COPY app app
 COPY detectors detectors
 
@@ -15,6 +15,10 @@ FROM source AS install-cuda
 RUN sh install.sh cuda /opt/oodgate
 
 FROM ${BASE} AS runtime
+# tini reaps the decoders of an engine that has died. The base image has no bytecode, and cannot write any at run time.
+RUN apt-get update && apt-get install -y --no-install-recommends tini && rm -rf /var/lib/apt/lists/* \
+    && python3 -m compileall -q -x '/(tests?|site-packages)/' "$(python3 -c 'import os; print(os.path.dirname(os.__file__))')"
+COPY deploy/image/ready.sh /usr/local/bin/oodgate-ready
 RUN useradd --uid 10001 --no-create-home --home-dir /cache oodgate && install -d -o oodgate -g oodgate /cache
 ENV PATH=/opt/oodgate/venv/bin:$PATH \
     HF_HUB_CACHE=/opt/oodgate/weights \
@@ -24,9 +28,8 @@ ENV PATH=/opt/oodgate/venv/bin:$PATH \
     OODGATE_HOST=0.0.0.0
 VOLUME /cache
 EXPOSE 8000
-HEALTHCHECK --interval=5s --timeout=3s --start-period=10m \
-    CMD ["python", "-c", "import os, urllib.request as u; u.build_opener(u.ProxyHandler({})).open('http://127.0.0.1:%s/readyz' % os.getenv('OODGATE_PORT', 8000))"]
-ENTRYPOINT ["oodgate"]
+HEALTHCHECK --interval=5s --timeout=3s --start-period=10m CMD ["bash", "/usr/local/bin/oodgate-ready"]
+ENTRYPOINT ["tini", "--", "oodgate"]
 CMD ["serve"]
 
 FROM runtime AS cuda

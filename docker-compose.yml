@@ -15,7 +15,14 @@ x-replica: &replica
   volumes:
     - cache:/cache
     - ${OODGATE_BUNDLES:-bundles}:/bundles:ro
-  environment: [OODGATE_API_KEYS, OODGATE_BUNDLE]
+  # Each is passed on if it is set in the shell or in .env.
+  environment: [
+    OODGATE_BUNDLE, OODGATE_DEVICE, OODGATE_BF16, OODGATE_API_KEYS, OODGATE_CORS_ORIGINS, OODGATE_ROOT_PATH,
+    OODGATE_MODEL_NAME, OODGATE_TIMEOUT, OODGATE_GRACE, OODGATE_KEEP_ALIVE, OODGATE_HANG_TIMEOUT, OODGATE_MAX_BYTES,
+    OODGATE_MAX_PIXELS, OODGATE_MAX_IMAGES, OODGATE_QUEUE_BYTES, OODGATE_DECODE_BYTES, OODGATE_BATCH_SIZE,
+    OODGATE_FRONTS, OODGATE_DECODERS, OODGATE_ACCESS_LOG, OODGATE_CLASS_METRICS, OODGATE_CAPTURE_DIR,
+    OODGATE_CAPTURE_RATE, OODGATE_SAMPLE_DIR, OODGATE_SAMPLE_RATE, OODGATE_CAPTURE_BYTES,
+  ]
   stop_grace_period: 90s  # the most that a full batch may need; an idle replica stops after 5
 
 services:
@@ -28,18 +35,20 @@ services:
     user: nginx
     entrypoint: [nginx, -e, stderr, -p, /tmp, -c, /etc/nginx/nginx.conf]
     read_only: true
-    tmpfs: ["/tmp:mode=1777"]
+    tmpfs: ["/tmp:mode=1777,size=16m"]
     volumes: ["./deploy/nginx/nginx.conf:/etc/nginx/nginx.conf:ro"]
     ports: ["${OODGATE_PUBLISH:-127.0.0.1:8000}:8080"]
-    # nginx looks the replicas up once, so it restarts when they are made anew.
     depends_on:
-      replica-1: {condition: service_healthy, restart: true}
-      replica-2: {condition: service_healthy, restart: true}
+      replica-1: {condition: service_healthy}
+      replica-2: {condition: service_healthy}
 
   prometheus:
     <<: *confined
     image: prom/prometheus:v3.5.0
-    volumes: ["./deploy/prometheus:/etc/prometheus:ro", "prometheus:/prometheus"]
+    volumes:
+      - ./deploy/prometheus/prometheus.yml:/etc/prometheus/prometheus.yml:ro
+      - ./deploy/helm/oodgate/files/rules.yml:/etc/prometheus/rules.yml:ro
+      - prometheus:/prometheus
 
   grafana:
     <<: *confined

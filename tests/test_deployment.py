@@ -1,7 +1,9 @@
-"""The shipped nginx, Prometheus, Grafana, Compose and Helm files."""
+"""The shipped nginx, Prometheus, Grafana and Compose files."""
 
 import contextlib
 import json
+import math
+import re
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,7 +13,10 @@ import pytest
 import yaml
 from benchmarks.servers import Oodgate, Server, free_port, wait_for
 
+from balancer import CONFIGURATION, balancer
 from helpers import ROOT, error_of, page_of_text, photo, program, run
+from oodgate.api.admission import Admission
+from oodgate.imaging.header import Header
 from oodgate.settings import Settings
 
 pytestmark = pytest.mark.slow
@@ -23,28 +28,24 @@ RULES = yaml.safe_load((DEPLOY / "prometheus/rules.yml").read_text())
 @pytest.fixture(scope="module")
 def stack(bundle):
     """Two replicas, nginx and Prometheus, with only the addresses changed."""
-    nginx, prometheus = program("nginx"), program("prometheus")
+    prometheus, port = program("prometheus"), free_port()
     with contextlib.ExitStack() as running:
         folder = Path(running.enter_context(tempfile.TemporaryDirectory()))
-        folder.chmod(0o755)  # nginx's workers drop root
         replicas = [running.enter_context(Oodgate("--bundle", bundle, "--grace", 1)) for _ in range(2)]
-        ports = free_port(), free_port()
-        addresses = {f"replica-{n}:8000": f"127.0.0.1:{replica.port}" for n, replica in enumerate(replicas, 1)}
-        for name in "nginx/nginx.conf", "prometheus/prometheus.yml", "prometheus/rules.yml":
-            text = (DEPLOY / name).read_text().replace("listen 8080", f"listen 127.0.0.1:{ports[0]}")
-            for shipped, here in addresses.items():
-                text = text.replace(shipped, here)
-            (folder / Path(name).name).write_text(text)
-        balancer = Server([nginx, "-e", "stderr", "-p", folder, "-c", folder / "nginx.conf"], ports[0], "/readyz")
-        running.enter_context(balancer)
+        nginx = running.enter_context(balancer(*(replica.port for replica in replicas), addresses=["127.0.0.1"] * 2))
+        for name in "prometheus.yml", "rules.yml":
+            text = (DEPLOY / "prometheus" / name).read_text()
+            for number, replica in enumerate(replicas, 1):
+                text = text.replace(f"replica-{number}:8000", f"127.0.0.1:{replica.port}")
+            (folder / name).write_text(text)
         monitor = Server(
             [
                 prometheus,
                 "--config.file=prometheus.yml",
                 "--storage.tsdb.path=data",
-                f"--web.listen-address=127.0.0.1:{ports[1]}",
+                f"--web.listen-address=127.0.0.1:{port}",
             ],
-            ports[1],
+            port,
             "/-/ready",
             cwd=folder,
         )
@@ -53,12 +54,12 @@ def stack(bundle):
         def query(expression):
             return monitor.http.get("/api/v1/query", params={"query": expression}).json()["data"]["result"]
 
-        yield SimpleNamespace(replicas=replicas, http=balancer.http, query=query)
+        yield SimpleNamespace(replicas=replicas, http=nginx.http, query=query)
 
 
 def test_the_alert_turns_true_when_traffic_shifts_and_every_dashboard_query_has_data(stack):
     (alert,) = (rule for rule in RULES["groups"][0]["rules"] if rule.get("alert") == "OodgateOutOfDistributionTraffic")
-    wait_for(lambda: len(stack.query("oodgate_ready == 1")) == 2)
+    wait_for(lambda: len(stack.query("oodgate_ready == 1 and time() - oodgate_start_time_seconds < 300")) == 2)
     for seed in range(5000, 5200):
         assert stack.http.post("/predict", content=photo(seed)).status_code == 200
     wait_for(lambda: stack.query("oodgate:traffic:increase >= 200") and stack.query("oodgate:ood_share:lower_bound"))
@@ -109,35 +110,36 @@ def test_the_rules_pass_their_unit_tests():
 
 @pytest.mark.parametrize(("files", "target"), [([], "cpu"), (["-f", "deploy/compose.gpu.yml"], "cuda")])
 def test_compose_publishes_only_the_balancer_and_grafana_on_loopback(files, target):
-    config = run(program("docker-compose"), "-f", "docker-compose.yml", *files, "config", cwd=ROOT).stdout
+    config = run(program("docker-compose"), "-f", "docker-compose.yml", *files, "config", cwd=ROOT, env={}).stdout
     services = yaml.safe_load(config)["services"]
     published = {name: port["host_ip"] for name, service in services.items() for port in service.get("ports", [])}
     assert published == {"balancer": "127.0.0.1", "grafana": "127.0.0.1"}
     assert [services[f"replica-{n}"]["build"]["target"] for n in (1, 2)] == [target] * 2
     assert services["replica-1"]["environment"]["OODGATE_API_KEYS"] is None  # unset, since empty would not start
+    assert services["replica-1"]["environment"]["OODGATE_DEVICE"] == {"cpu": None, "cuda": "cuda"}[target]
     mounts = [volume for service in services.values() for volume in service["volumes"] if volume["type"] == "bind"]
     assert all(Path(mount["source"]).exists() for mount in mounts)
 
 
-def test_the_helm_chart():
-    helm, chart = program("helm"), DEPLOY / "helm/oodgate"
-    run(helm, "lint", "--strict", chart)
-    everything = (
-        "gpu=true,autoscaling.enabled=true,serviceMonitor.enabled=true,prometheusRule.enabled=true,apiKeysSecret=keys,"
-        "bundle.volume.persistentVolumeClaim.claimName=bundles,bundle.path=v2,env.OODGATE_MAX_BYTES=100000000"
-    )
-    plain, full = (
-        {part["kind"]: part for part in yaml.safe_load_all(run(helm, "template", "oodgate", chart, *options).stdout)}
-        for options in ([], ["--set", everything])
-    )
-    assert plain.keys() == {"Deployment", "Service", "PodDisruptionBudget"}
-    assert full.keys() - plain.keys() == {"HorizontalPodAutoscaler", "ServiceMonitor", "PrometheusRule"}
-    assert full["PrometheusRule"]["spec"] == RULES
-    pod = full["Deployment"]["spec"]["template"]["spec"]
-    (container,) = pod["containers"]
-    given = {variable["name"].removeprefix("OODGATE_").lower(): variable.get("value") for variable in container["env"]}
-    settings = Settings(**given)
-    assert given.keys() <= Settings.model_fields.keys()
-    assert (str(settings.bundle), settings.max_bytes, settings.device) == ("/bundles/v2", 10**8, "cuda")
-    assert pod["terminationGracePeriodSeconds"] > settings.drain_seconds
-    assert container["resources"]["limits"]["nvidia.com/gpu"] == 1
+def test_compose_passes_every_setting_on(tmp_path):
+    values = {f"OODGATE_{name.upper()}": "7" for name in Settings.model_fields}
+    (tmp_path / "env").write_text("".join(f"{name}={value}\n" for name, value in values.items()))
+    config = yaml.safe_load(run(program("docker-compose"), "--env-file", tmp_path / "env", "config", cwd=ROOT).stdout)
+    passed = {name for name, value in config["services"]["replica-2"]["environment"].items() if value}
+    assert values.keys() - passed == {"OODGATE_HOST", "OODGATE_PORT"}  # nginx relies on those
+
+
+def test_the_deploy_files_allow_for_the_services_defaults():
+    def seconds(text):
+        return int(text[:-1]) * {"s": 1, "m": 60}[text[-1]]
+
+    settings, compose = Settings(), yaml.safe_load((ROOT / "docker-compose.yml").read_text())
+    largest = Header(settings.max_pixels, 1)
+    one_image = Admission(settings.timeout).admit([largest], math.inf).seconds
+    any_request, single = map(seconds, re.findall(r"proxy_read_timeout (\w+)", CONFIGURATION))
+    assert one_image < single < 2 * one_image
+    assert settings.drain_seconds < seconds(compose["x-replica"]["stop_grace_period"]) < any_request
+    assert seconds(re.search(r"keepalive_timeout (\w+)", CONFIGURATION)[1]) < settings.keep_alive
+    assert seconds(re.search(r"client_body_timeout (\w+)", CONFIGURATION)[1]) == settings.timeout
+    for name in "nginx/nginx.conf", "prometheus/prometheus.yml", "image/ready.sh", "../Dockerfile":
+        assert str(settings.port) in (DEPLOY / name).read_text()

@@ -37,6 +37,7 @@ tests:
       - {series: 'oodgate_predictions_total{job="a",decision="reject"}', values: 0+50000x30}
       - {series: 'oodgate_false_alarm_rate_ceiling{job="a"}', values: 0.052x30}
       - {series: 'oodgate_promised_false_alarm_rate{job="a"}', values: 0.05x30}
+      - {series: 'oodgate_ready{job="a"}', values: 1x30}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 30m, exp_samples: []}
       - expr: round(100 * oodgate:reject_rate:over_promise{window="10m"})
@@ -49,6 +50,7 @@ tests:
       - {series: 'oodgate_predictions_total{job="a",decision="accept"}', values: 0+1.5x180}
       - {series: 'oodgate_predictions_total{job="a",decision="reject"}', values: 0+0.5x180}
       - {series: 'oodgate_false_alarm_rate_ceiling{job="a"}', values: 0.063x180}
+      - {series: 'oodgate_ready{job="a"}', values: 1x180}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 10m, exp_samples: []}
       - {expr: 'count(ALERTS{alertstate="firing"})', eval_time: 3h, exp_samples: [{labels: '{}', value: 1}]}
@@ -73,6 +75,11 @@ tests:
       - {series: 'up{job="oodgate",instance="2"}', values: 0x30}
       - {series: 'oodgate_restarts_total{job="crashing",process="engine"}', values: 0+1x30}
       - {series: 'oodgate_restarts_total{job="crashed-once",process="engine"}', values: 0x10 1x19}
+      - {series: 'oodgate_start_time_seconds{job="dying"}', values: 0x4 _ 360x4 _ 720x4 _ 1080x4 _ 1440x4}
+      - {series: 'oodgate_start_time_seconds{job="restarted-once"}', values: 0x10 _ 720x18}
+      - {series: 'oodgate_ready{job="vanished",instance="1"}', values: 1x10 stale}
+      - {series: 'oodgate_ready{job="rolled",instance="1"}', values: 1x10 stale}
+      - {series: 'oodgate_ready{job="rolled",instance="2"}', values: _x8 0 1x21}
     promql_expr_test:
       - expr: count by (alertname, job) (ALERTS{alertstate="firing"})
         eval_time: 25m
@@ -84,3 +91,11 @@ tests:
           - {labels: '{alertname="OodgateReplicaDown", job="unready"}', value: 1}
           - {labels: '{alertname="OodgateReplicaDown", job="oodgate"}', value: 1}
           - {labels: '{alertname="OodgateRestarting", job="crashing"}', value: 1}
+          - {labels: '{alertname="OodgateRestarting", job="dying"}', value: 1}
+          - {labels: '{alertname="OodgateNotServing", job="vanished"}', value: 1}
+
+  - name: a service that Prometheus has never found alerts too
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 6m
+        exp_samples: [{labels: '{alertname="OodgateNotServing"}', value: 1}]

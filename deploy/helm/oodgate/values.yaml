@@ -8,20 +8,22 @@ imagePullSecrets: []
 replicas: 2  # unless autoscaling is on
 gpu: false  # one GPU for each replica; needs the cuda image
 resources:
-  requests: {cpu: "2", memory: 2Gi}
+  requests: {cpu: 500m, memory: 1536Mi}  # fits a two-core node; ask for the limit where speed must be steady
   limits: {cpu: "2", memory: 6Gi}  # the CPU limit sets the thread and process counts; give a GPU about 16
 nodeSelector: {}
 tolerations: []
 
 bundle:
-  volume: {}  # any volume source, such as {persistentVolumeClaim: {claimName: bundles}}; empty for the default bundle
+  # Any volume source; empty for the default bundle. Replicas run on several nodes, so a claim needs the access mode
+  # ReadOnlyMany or ReadWriteMany: {persistentVolumeClaim: {claimName: bundles, readOnly: true}}
+  volume: {}
   path: ""  # the bundle's folder in that volume; changing it rolls the replicas
-cacheVolume: {}  # a volume source for compiled models, which shortens GPU starts; empty for an emptyDir
+cacheVolume: {}  # for compiled models, which shortens GPU starts; a claim needs ReadWriteMany. Empty for an emptyDir.
 
 apiKeysSecret: ""  # a Secret whose `keys` entry holds comma-separated API keys
 timeoutSeconds: 10
 graceSeconds: 5
-env: {}  # any other settings, such as OODGATE_CLASS_METRICS: "true"
+env: {}  # any other settings, such as OODGATE_CLASS_METRICS: "true". They override the values above.
 
 service:
   type: ClusterIP

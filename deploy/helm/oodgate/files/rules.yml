@@ -80,9 +80,25 @@ groups:
           summary: "{{ $labels.instance }} is not serving."
           runbook: docs/monitoring.md#oodgatereplicadown
 
+      # A target that has vanished has no series to compare. So each service is looked for where it was a day before.
+      - alert: OodgateNotServing
+        expr: >-
+          (
+            max by (namespace, job) (max_over_time(oodgate_ready[1d])) == 1
+            unless max by (namespace, job) (oodgate_ready) == 1
+          ) or absent(oodgate_ready)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No replica is serving, or Prometheus can find none.
+          runbook: docs/monitoring.md#oodgatenotserving
+
+      # A container that dies takes its counters with it, but comes back with a new start time.
       - alert: OodgateRestarting
-        expr: sum without (process) (increase(oodgate_restarts_total[30m])) >= 3
+        expr: >-
+          sum without (process) (increase(oodgate_restarts_total[30m])) >= 3
+          or changes(oodgate_start_time_seconds[30m]) >= 3
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} keeps losing processes."
+          summary: "{{ $labels.instance }} keeps restarting, or losing processes."
           runbook: docs/monitoring.md#oodgaterestarting

@@ -1,3 +1,4 @@
+{{- $variables := include "oodgate.variables" . | fromJson -}}
 apiVersion: apps/v1
 kind: Deployment
 {{ include "oodgate.metadata" . }}
@@ -15,11 +16,11 @@ spec:
     metadata:
       labels: {{- include "oodgate.selector" . | nindent 8 }}
     spec:
-      # A Service named oodgate would otherwise set OODGATE_PORT to a URL.
       enableServiceLinks: false
       automountServiceAccountToken: false
-      # A full batch has 64 s more than one image.
-      terminationGracePeriodSeconds: {{ add .Values.graceSeconds .Values.timeoutSeconds 75 }}
+      # What the service may need to answer a full batch, and 10 s to spare.
+      {{- $batchSeconds := mulf ($variables.OODGATE_MAX_IMAGES | default 256) 0.25 }}
+      terminationGracePeriodSeconds: {{ addf $variables.OODGATE_GRACE $variables.OODGATE_TIMEOUT $batchSeconds 10 | ceil | int }}
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001
@@ -36,28 +37,20 @@ spec:
             matchLabels: {{- include "oodgate.selector" . | nindent 14 }}
       containers:
         - name: oodgate
-          image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+          image: "{{ .Values.image.repository }}:{{ include "oodgate.text" .Values.image.tag | default .Chart.AppVersion }}"
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          ports: [{name: http, containerPort: 8000}]
+          ports: [{name: http, containerPort: {{ $variables.OODGATE_PORT | default 8000 | int }}}]
           env:
-            - {name: OODGATE_TIMEOUT, value: {{ quote .Values.timeoutSeconds }}}
-            - {name: OODGATE_GRACE, value: {{ quote .Values.graceSeconds }}}
-            {{- if .Values.gpu }}
-            - {name: OODGATE_DEVICE, value: cuda}
-            {{- end }}
-            {{- if .Values.bundle.volume }}
-            - {name: OODGATE_BUNDLE, value: {{ printf "/bundles/%s" (toString .Values.bundle.path) | quote }}}
+            {{- range $name, $value := $variables }}
+            - {name: {{ quote $name }}, value: {{ include "oodgate.text" $value | quote }}}
             {{- end }}
             {{- with .Values.apiKeysSecret }}
             - name: OODGATE_API_KEYS
               valueFrom:
-                secretKeyRef: {name: {{ quote . }}, key: keys}
+                secretKeyRef: {name: {{ include "oodgate.text" . | quote }}, key: keys}
             {{- end }}
-            {{- range $name, $value := .Values.env }}
-            - {name: {{ $name }}, value: {{ ternary $value (toJson $value) (kindIs "string" $value) | quote }}}
-            {{- end }}
-          {{- $gpu := ternary (dict "limits" (dict "nvidia.com/gpu" 1)) dict .Values.gpu }}
-          resources: {{ merge (deepCopy .Values.resources) $gpu | toJson }}
+          {{- $gpu := ternary (dict "limits" (dict "nvidia.com/gpu" 1)) dict (.Values.gpu | default false) }}
+          resources: {{ merge (deepCopy (.Values.resources | default dict)) $gpu | toJson }}
           startupProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 2

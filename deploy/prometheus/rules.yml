@@ -1,0 +1,1 @@
+../helm/oodgate/files/rules.yml
