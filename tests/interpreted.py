@@ -65,9 +65,8 @@ def test_the_resize_matches_the_cpu_on_a_ragged_batch(sizes, crop_pct, crop_mode
     tensors[0] = tensors[0].contiguous()  # planes and interleaved views in one batch
     expected = np.stack([decode(encoded(image, "PNG"), shape) for image in images])
     levels = resize.resize_and_crop(tensors, sizes, [1] * len(sizes), shape).numpy().astype(int) - expected
-    # Pillow takes tall images down before across, which rounds and clips differently, but with no bias.
-    assert abs(levels).max() <= 4
-    assert abs(levels).mean() < 0.3
+    assert abs(levels).max() <= 2
+    assert abs(levels).mean() < 0.1
     assert abs(levels.mean()) < 0.05
 
 
@@ -101,17 +100,33 @@ def default_scores(default_model):
     return bundle, lambda images: scorer(runtime.encode(images)).ood
 
 
-@pytest.mark.parametrize(("mode", "subsampling"), [("RGB", "4:2:0"), ("RGB", "4:2:2"), ("RGB", "4:4:4"), ("L", -1)])
-def test_one_file_gets_one_score(data, default_scores, monkeypatch, mode, subsampling):
-    bundle, scores = default_scores
+def mosaic(photos):
+    tiles = np.stack([photo.resize((256, 256)) for photo in photos * 3][:25]).reshape(5, 5, 256, 256, 3)
+    return Image.fromarray(tiles.swapaxes(1, 2).reshape(1280, 1280, 3))
+
+
+KINDS_OF_FILE = {  # how each is made from photos, and the most rms drift
+    "4:2:0": (lambda photos: [encoded(photo, quality=90) for photo in photos], 0.02),
+    "4:2:2": (lambda photos: [encoded(photo, quality=90, subsampling=1) for photo in photos], 0.02),
+    "4:4:4": (lambda photos: [encoded(photo, quality=90, subsampling=0) for photo in photos], 0.02),
+    "grey": (lambda photos: [encoded(photo.convert("L"), quality=90) for photo in photos], 0.02),
+    "saturated": (lambda photos: [encoded(ImageEnhance.Color(p).enhance(1.5), quality=90) for p in photos], 0.1),
+    "large": (lambda photos: [encoded(mosaic(photos[first:]), quality=90) for first in range(2)], 0.1),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS_OF_FILE)
+def test_one_file_gets_one_score(data, default_scores, monkeypatch, kind):
+    (bundle, scores), (make, most_rms) = default_scores, KINDS_OF_FILE[kind]
     monkeypatch.setattr(resize, "BLOCK", 2**16)
     preprocessing, calibration = bundle.manifest.preprocessing, bundle.calibration("auto").scores
-    paths = sorted((data / "imagenet/test").iterdir())[:12]
-    files = [encoded(Image.open(path).convert(mode), quality=90, subsampling=subsampling) for path in paths]
+    paths = sorted((data / ("ood/flowers" if kind == "saturated" else "imagenet/test")).iterdir())[:12]
+    files = make([Image.open(path).convert("RGB") for path in paths])
     expected = scores([torch.tensor(decode(file, preprocessing)) for file in files])
     drift = replay.Drift.between(scores(on_the_gpu(files, preprocessing)), expected, calibration)
-    assert drift.rms < 0.02
-    assert abs(drift.shift) < 0.01
+    print(f"{kind}, {len(files)} files: {drift}")
+    assert drift.rms < most_rms
+    assert abs(drift.shift) < most_rms / 2
 
 
 def test_the_overlapped_pipeline_matches_serial_results_and_the_file_alone_picks_its_decoder(tmp_path, monkeypatch):

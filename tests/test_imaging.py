@@ -1,7 +1,7 @@
 """Every ordinary file gives the pixels of its clean, upright sRGB twin."""
 
 import io
-from typing import get_args
+from unittest import mock
 
 import numpy as np
 import png
@@ -10,12 +10,12 @@ import timm
 from benchmarks.inputs import encoded, made_up_photo
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from msgspec.structs import replace
 from PIL import ExifTags, Image, ImageCms, ImageOps, PngImagePlugin
 
+from oodgate.imaging import resizing
 from oodgate.imaging.decode import decode, decode_with_size
 from oodgate.imaging.header import read_header
-from oodgate.imaging.preprocessing import Interpolation, Preprocessing
+from oodgate.imaging.preprocessing import Preprocessing
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 USUAL = Preprocessing(224, 224, 0.875, "center", "bicubic", MEAN, STD)
@@ -72,12 +72,14 @@ def test_preprocessing_is_timms(size, output, crop_pct, crop_mode, interpolation
     mode=st.sampled_from(["RGB", "L"]),
     crop_pct=st.sampled_from([0.875, 1.0, 1.15]),
     crop_mode=st.sampled_from(["center", "squash", "border"]),
-    interpolation=st.sampled_from(get_args(Interpolation)),
+    interpolation=st.sampled_from(["bilinear", "bicubic", "lanczos"]),
 )
-def test_both_versions_give_nearly_the_same_pixels(size, mode, crop_pct, crop_mode, interpolation):
+def test_processors_without_the_simd_resize_give_nearly_the_same_pixels(size, mode, crop_pct, crop_mode, interpolation):
     shape = Preprocessing(48, 64, crop_pct, crop_mode, interpolation, MEAN, STD)
-    file = encoded(PHOTO.resize(size).convert(mode), "PNG")
-    assert np.abs(decode(file, shape).astype(int) - decode(file, replace(shape, version=1))).max() <= 3
+    file = encoded(PHOTO.point(lambda level: 255 * (level > 127)).resize(size, 0).convert(mode), "PNG")
+    with mock.patch.dict(resizing._SIMD_FILTERS, clear=True):
+        by_pillow = decode(file, shape)
+    assert np.abs(decode(file, shape).astype(int) - by_pillow).max() <= 2
 
 
 def test_version_1_keeps_pillows_pixels_exactly():

@@ -5,6 +5,7 @@ import platform
 from PIL import Image
 
 from oodgate.imaging.preprocessing import Preprocessing
+from oodgate.imaging.sizes import Size
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom
 
@@ -16,17 +17,27 @@ if platform.machine() == "x86_64":
     _SIMD_FILTERS = {"bilinear": FilterType.bilinear, "bicubic": FilterType.catmull_rom, "lanczos": FilterType.lanczos3}
 
 
-def resized(image: Image.Image, box: Box, size: tuple[int, int], preprocessing: Preprocessing) -> Image.Image:
+def resized(image: Image.Image, box: Box, size: Size, preprocessing: Preprocessing) -> Image.Image:
     """Version 2 has Pillow's filters with shorter weights, and is about four times as fast."""
-    if preprocessing.version == 1 or preprocessing.interpolation not in _SIMD_FILTERS:
-        return image.resize(size, Image.Resampling[preprocessing.interpolation.upper()], box)
-    algorithm = ResizeAlg.convolution(_SIMD_FILTERS[preprocessing.interpolation])
+    interpolation = preprocessing.interpolation
+    if preprocessing.version == 1:
+        return _by_pillow(image, box, size, interpolation)
+    resample = _by_simd if interpolation in _SIMD_FILTERS else _by_pillow
     left, top, right, bottom = box
     width, _ = size
-    # Across and then down, as Pillow and the GPU go. Levels are clipped between the passes, so the order shows.
-    narrowed, result = Image.new(image.mode, (width, image.height), None), Image.new(image.mode, size, None)
-    Resizer().resize_pil(
-        image, narrowed, ResizeOptions(algorithm, crop_box=CropBox(left, 0, right - left, image.height))
-    )
-    Resizer().resize_pil(narrowed, result, ResizeOptions(algorithm, crop_box=CropBox(0, top, width, bottom - top)))
+    # Always across and then down, as the GPU goes. Levels are clipped between the passes, so the order shows.
+    narrowed = resample(image, (left, 0, right, image.height), (width, image.height), interpolation)
+    return resample(narrowed, (0, top, width, bottom), size, interpolation)
+
+
+def _by_pillow(image: Image.Image, box: Box, size: Size, interpolation: str) -> Image.Image:
+    return image.resize(size, Image.Resampling[interpolation.upper()], box)
+
+
+def _by_simd(image: Image.Image, box: Box, size: Size, interpolation: str) -> Image.Image:
+    left, top, right, bottom = box
+    algorithm = ResizeAlg.convolution(_SIMD_FILTERS[interpolation])
+    crop = CropBox(left, top, right - left, bottom - top)
+    result = Image.new(image.mode, size, None)
+    Resizer().resize_pil(image, result, ResizeOptions(algorithm, crop_box=crop))
     return result

@@ -24,10 +24,13 @@ def repository_of(name: str) -> str:
 def commit_just_loaded(name: str) -> str:
     """As REPOSITORY@COMMIT, or empty."""
     repository, _, revision = repository_of(name).partition("@")
-    with contextlib.suppress(OSError, ValueError):
+    if not repository:
+        return ""
+    try:
         snapshot = snapshot_download(repository, revision=revision or None, local_files_only=True, allow_patterns=[])
-        return f"{repository}@{Path(snapshot).name}"
-    return ""
+    except OSError:  # timm took the weights from torch's older cache
+        return ""
+    return f"{repository}@{Path(snapshot).name}"
 
 
 def places_to_try(name: str, recorded: str) -> Iterator[tuple[str, bool]]:

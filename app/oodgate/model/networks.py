@@ -72,8 +72,10 @@ def recorded(record: ModelRecord, bundled_at: Path) -> Any:
     """The network that a bundle was fitted on."""
     if record.bundled:
         return _with_hash(with_own_weights(f"{LOCAL}{bundled_at}"), record)
+    with _explained(record.name):
+        places = list(hub.places_to_try(record.name, record.hub_commit))
     problem = None
-    for place, may_download in hub.places_to_try(record.name, record.hub_commit):
+    for place, may_download in places:
         try:
             with hub.downloads(allowed=may_download):
                 return _with_hash(with_own_weights(record.name, from_hub=place), record)
