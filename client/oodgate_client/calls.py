@@ -45,13 +45,17 @@ def _losslessly(image: "Image") -> bytes:
         image = image.convert("RGB")
     file = io.BytesIO()
     image.load()  # a TIFF turns itself upright on loading
-    kind = "TIFF" if image.mode in ("CMYK", "LAB", "F", "I", "PA") else "PNG"
-    tags = image.getexif()
+    tags, profile = image.getexif(), image.info.get("icc_profile")
     exif = type(tags)()  # an empty one, without importing Pillow
     exif[_ORIENTATION] = tags.get(_ORIENTATION, 1)
     # Compressing would take longer than sending, until an image nears the server's limit on bytes.
-    level = 0 if image.width * image.height < 4_000_000 else 1
-    image.save(file, kind, exif=exif, icc_profile=image.info.get("icc_profile"), compress_level=level)
+    is_small = image.width * image.height < 4_000_000
+    is_plain = image.mode == "RGB" and exif[_ORIENTATION] == 1 and not (profile or "transparency" in image.info)
+    if is_small and is_plain:
+        image.save(file, "BMP")  # PNG filters every row, even when it does not compress
+    else:
+        kind = "TIFF" if image.mode in ("CMYK", "LAB", "F", "I", "PA") else "PNG"
+        image.save(file, kind, exif=exif, icc_profile=profile, compress_level=0 if is_small else 1)
     return file.getvalue()
 
 
