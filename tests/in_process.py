@@ -17,6 +17,7 @@ from oodgate.engine.devices import CPU
 from oodgate.engine.selection import open_gate
 from oodgate.engine.server import EngineServer
 from oodgate.messages.control import EngineConfig, EngineReady, ServiceState
+from oodgate.messages.shared_files import SharedMemory
 from oodgate.settings import DECODE_BYTES, HANG_TIMEOUT, Settings
 
 
@@ -28,6 +29,7 @@ class Client(TestClient):
 class InProcess:
     def __init__(self, folder):
         self._sockets = (str(folder / str(number)) for number in itertools.count())
+        self._memory = SharedMemory()
         config = EngineConfig(
             next(self._sockets), "", "", "cpu", None, 1, DECODE_BYTES, HANG_TIMEOUT, gpu_decoding=False, bf16=False
         )
@@ -41,7 +43,7 @@ class InProcess:
         """A client of a new front with these settings."""
 
         async def start():
-            front = Front(Settings(**settings), next(self._sockets))
+            front = Front(Settings(**settings), next(self._sockets), self._memory.new_region())
             front.follow(self._state)
             return create_app(front)
 

@@ -19,6 +19,7 @@ from oodgate.api.front import Front
 from oodgate.bundle.reader import Bundle
 from oodgate.imaging.decode import decode
 from oodgate.messages.control import EngineReady, ServiceState
+from oodgate.messages.shared_files import SharedMemory
 from oodgate.messages.sockets import receiving_socket
 from oodgate.predictions.meanings import MEANINGS
 from oodgate.settings import Settings
@@ -179,7 +180,8 @@ def test_a_front_drops_a_body_once_the_engine_has_it(tmp_path):
         return {"type": "http.request", "body": file + b"\0"}
 
     async def bytes_held_while_waiting():
-        silent_engine, front = receiving_socket(str(tmp_path / "engine")), Front(Settings(), str(tmp_path / "front"))
+        silent_engine = receiving_socket(str(tmp_path / "engine"))
+        front = Front(Settings(), str(tmp_path / "front"), SharedMemory().new_region())
         ready = EngineReady(str(tmp_path / "engine"), str(TINY_BUNDLE), {}, seconds_per_image=0.005)
         front.follow(ServiceState(ready, [], None, 1, {}, {}))
         tracemalloc.start()

@@ -14,23 +14,27 @@ from oodgate.bundle.summary import summarise
 from oodgate.errors import Code, Failure
 from oodgate.messages.control import EngineReady
 from oodgate.messages.jobs import Job, JobMessage, ResultMessage
+from oodgate.messages.shared_files import Place, Region, Slots
 from oodgate.messages.sockets import receiving_socket, sending_socket
 from oodgate.predictions.judge import Judge
 from oodgate.predictions.outcomes import Outcome
 
 _MESSAGE_BYTES = 2**20  # about so much stays in the cache while it is copied
 _WORTH_LENDING_BYTES = 2**21
+_NOTHING = memoryview(b"")
 ENGINE_DOWN = Failure(Code.ENGINE_UNAVAILABLE, "The model is starting or restarting.")
 
 
 class EngineConnection:
     """One engine and the judge of its bundle, so that a score only ever meets its own threshold."""
 
-    def __init__(self, engine: EngineReady, reply_to: str) -> None:
+    def __init__(self, engine: EngineReady, reply_to: str, slots: Slots) -> None:
         bundle = Bundle.open(Path(engine.bundle), verify=False)  # the engine has verified it
         self.judge, self.summary, self.runtime = Judge(bundle), summarise(bundle), engine.runtime
-        self._message = JobMessage(reply_to, [], [])
+        self._message = JobMessage(reply_to, slots.region, [], [])
         self._message_bytes = 0
+        self._slots = slots
+        self._places: dict[int, Place] = {}  # by job id. Even a cancelled job's is the engine's until it answers.
         self._socket = sending_socket(engine.socket)
 
     def send(self, jobs: list[Job], cancelled: list[int]) -> None:
@@ -39,16 +43,25 @@ class EngineConnection:
             asyncio.get_running_loop().call_soon(self._flush)
         self._message.cancelled += cancelled
         for job in jobs:
-            if self._message_bytes > _MESSAGE_BYTES:
+            job.place = self._slots.put(job.data)
+            if job.place:
+                self._places[job.id], job.data = job.place, _NOTHING
+            elif self._message_bytes > _MESSAGE_BYTES:
                 self._flush()
             self._message.jobs.append(job)
             self._message_bytes += len(job.data)
 
+    def answered(self, job_id: int) -> None:
+        if job_id in self._places:
+            self._slots.free(self._places.pop(job_id))
+
     def close(self) -> None:
         self._socket.close()
+        for job_id in list(self._places):
+            self.answered(job_id)
 
     def _flush(self) -> None:
-        message, self._message = self._message, JobMessage(self._message.reply_to, [], [])
+        message, self._message = self._message, JobMessage(self._message.reply_to, self._slots.region, [], [])
         self._message_bytes = 0
         if not self._socket.closed:
             encoded = msgspec.msgpack.encode(message)
@@ -73,10 +86,10 @@ class PendingRequest:
 class EngineClient:
     """Talks to the current engine and, during a reload, to the one before it."""
 
-    def __init__(self, socket: str) -> None:
+    def __init__(self, socket: str, region: Region) -> None:
         self.job_ids = itertools.count()
         self.current: EngineConnection | None = None
-        self._socket_path = socket
+        self._socket_path, self._slots = socket, Slots(region)
         self._connections: dict[str, EngineConnection] = {}
         self._pending: dict[int, PendingRequest] = {}  # by job id
         self._decode = msgspec.msgpack.Decoder(ResultMessage).decode
@@ -93,7 +106,7 @@ class EngineClient:
     def follow(self, engine: EngineReady | None, retiring: list[str]) -> None:
         """Connects to a new engine, and fails the requests of any that has gone."""
         if engine and engine.socket not in self._connections:
-            self._connections[engine.socket] = EngineConnection(engine, self._socket_path)
+            self._connections[engine.socket] = EngineConnection(engine, self._socket_path, self._slots)
         self.current = self._connections[engine.socket] if engine else None
         for socket, connection in list(self._connections.items()):
             if connection is not self.current and socket not in retiring:
@@ -122,6 +135,8 @@ class EngineClient:
                     self._deliver(job_id, outcome)
 
     def _deliver(self, job_id: int, outcome: Outcome) -> None:
+        for connection in self._connections.values():
+            connection.answered(job_id)
         request = self._pending.pop(job_id, None)
         if request is None:
             return  # it was withdrawn

@@ -19,6 +19,7 @@ from oodgate.errors import CALLER_GONE, Code, Failure, RefusalError
 from oodgate.imaging.header import Header, read_header
 from oodgate.messages.control import ServiceState
 from oodgate.messages.jobs import Job
+from oodgate.messages.shared_files import Region
 from oodgate.monitoring import metrics
 from oodgate.predictions.judge import Judge
 from oodgate.predictions.outcomes import Outcome, Scored
@@ -41,12 +42,12 @@ class CheckedImage(NamedTuple):
 
 
 class Front:
-    def __init__(self, settings: Settings, socket: str) -> None:
+    def __init__(self, settings: Settings, socket: str, region: Region) -> None:
         """`socket` is the path on which the engine's outcomes arrive."""
         self.settings = settings
         self.admission = Admission(settings.timeout)
         self.uploads = Uploads(settings)
-        self.engine = EngineClient(socket)
+        self.engine = EngineClient(socket, region)
         self.state = ServiceState(None, [], None, 1, {}, {})
         self._captures = captures_for(settings)
 

@@ -20,6 +20,7 @@ from oodgate.api.front import Front
 from oodgate.api.operations import report_queue
 from oodgate.api.protocol import Protocol
 from oodgate.messages.control import ALIVE, HEARTBEAT_SECONDS, ServiceState
+from oodgate.messages.shared_files import Region
 from oodgate.monitoring import metrics
 from oodgate.monitoring.logs import dropped_lines, start_logging
 from oodgate.processes import join_parent
@@ -32,12 +33,12 @@ class _Server(uvicorn.Server):
         yield  # they are the supervisor's to act on
 
 
-async def main(listener: socket.socket, inbox: Path) -> None:
+async def main(listener: socket.socket, region: Region, inbox: Path) -> None:
     start_logging()
     folder = inbox.parent
     supervisor, to_supervisor = await asyncio.open_connection(sock=join_parent())
     settings = Settings.model_validate_json(await _next_line(supervisor, folder))
-    front = Front(settings, str(inbox))
+    front = Front(settings, str(inbox), region)
     Protocol.configure(settings.timeout)
     server = _Server(
         uvicorn.Config(
@@ -96,4 +97,5 @@ async def _next_line(supervisor: asyncio.StreamReader, folder: Path) -> bytes:
 
 
 if __name__ == "__main__":
-    uvloop.run(main(socket.socket(fileno=int(sys.argv[1])), Path(sys.argv[2])))
+    listener, memory, offset = map(int, sys.argv[1:4])
+    uvloop.run(main(socket.socket(fileno=listener), Region(memory, offset), Path(sys.argv[4])))

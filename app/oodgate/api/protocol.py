@@ -8,6 +8,8 @@ from typing import ClassVar
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from oodgate.api.joined_writes import JoinedWrites
+
 _MOST_HEADER_BYTES = 64 * 1024
 _MOST_CONNECTIONS = 20_000
 _SPARE_DESCRIPTORS = 100
@@ -78,6 +80,8 @@ class Protocol(HttpToolsProtocol):
         if len(self.url) + sum(len(name) + len(value) for name, value in self.headers) > _MOST_HEADER_BYTES:
             raise ValueError("They all came in one read, so the count of framing bytes has not seen them yet.")
         super().on_headers_complete()
+        if self.scope["method"] == "POST":
+            self.cycle.transport = JoinedWrites(self.transport)  # type: ignore[assignment]
         self.headers = []  # trailers would be added to the request's own list
         self._headers_are_new = False
         self._close_after(None)  # the route times the upload

@@ -21,6 +21,7 @@ from oodgate.errors import Failure, RefusalError
 from oodgate.imaging.encoding import as_data_url
 from oodgate.messages.control import EngineConfig
 from oodgate.messages.jobs import JobMessage, ResultMessage
+from oodgate.messages.shared_files import contents
 from oodgate.messages.sockets import receiving_socket, sending_socket
 from oodgate.model.heatmap import HeatMapper
 from oodgate.monitoring import metrics
@@ -62,10 +63,11 @@ class EngineServer:
         decode = msgspec.msgpack.Decoder(JobMessage).decode
         while True:
             message = decode(self._inbox.recv(copy=False).buffer)
-            tasks = []
+            tasks, shared = [], contents(message.region)
             for job in message.jobs:
                 ticket = Ticket(message.reply_to, job.id, job.top, job.explain, job.preview)
-                tasks.append(Task(ticket, job.data, job.header, job.deadline, job.due))
+                data = shared[slice(*job.place)] if job.place else job.data
+                tasks.append(Task(ticket, data, job.header, job.deadline, job.due))
                 self._open[message.reply_to, job.id] = tasks[-1]
             self.pipeline.submit(*tasks)
             for job_id in message.cancelled:

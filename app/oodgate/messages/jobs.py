@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from oodgate.imaging.header import Header
+from oodgate.messages.shared_files import Place, Region
 from oodgate.predictions.outcomes import Outcome
 
 
@@ -17,10 +18,12 @@ class Job(Struct, array_like=True, gc=False):
     top: int
     explain: bool
     preview: bool
+    place: Place | None = None  # where the file is in shared memory, if it is there instead
 
 
 class JobMessage(Struct, array_like=True):
     reply_to: str
+    region: Region
     jobs: list[Job]
     cancelled: list[int]
 

@@ -130,7 +130,8 @@ class Engines:
     async def _start(self, private_bundle: Path | None = None) -> _Engine:
         """Without a private bundle, the engine makes one from the user's."""
         config = self._config(private_bundle)
-        child = await Child.start("oodgate.engine.process", env=self._workspace.environment)
+        memory = self._workspace.shared_memory.descriptor
+        child = await Child.start("oodgate.engine.process", env=self._workspace.environment, keep_fds=[memory])
         self._children.add(child)
         child.tell(msgspec.json.encode(config))
         try:

@@ -69,8 +69,9 @@ class Fronts:
         """Returns when the front ends or falls silent, saying whether it ever started."""
         descriptor, metrics = self._listener.fileno(), self._workspace.metrics
         inbox = self._workspace.folder / f"front-{next(self._numbers)}"
-        arguments = "oodgate.api.process", str(descriptor), str(inbox)
-        front = await Child.start(*arguments, env=self._workspace.environment, keep_fds=[descriptor])
+        region = self._workspace.shared_memory.new_region()
+        arguments = "oodgate.api.process", *map(str, (descriptor, region.descriptor, region.offset, inbox))
+        front = await Child.start(*arguments, env=self._workspace.environment, keep_fds=[descriptor, region.descriptor])
         try:
             front.tell(self._settings.model_dump_json().encode())  # not as an argument, which would show the API keys
             if not await front.listen(_START_SECONDS):
@@ -83,4 +84,5 @@ class Fronts:
         finally:
             self._following.pop(front, None)
             await front.reap()
+            region.discard()
             mark_process_dead(front.process.pid, str(metrics))

@@ -8,12 +8,14 @@ from pathlib import Path
 
 from oodgate.bundle.manifest import MANIFEST
 from oodgate.bundle.reader import Bundle
+from oodgate.messages.shared_files import SharedMemory
 
 
 class Workspace:
     """Holds the sockets, the processes' shares of the metrics, and a copy of the bundle."""
 
     def __init__(self) -> None:
+        self.shared_memory = SharedMemory()
         self._create()
 
     @property
