@@ -27,14 +27,14 @@ RULES = yaml.safe_load((DEPLOY / "prometheus/rules.yml").read_text())
 
 @pytest.fixture(scope="module")
 def stack(bundle):
-    """Two replicas, nginx and Prometheus, with only the addresses changed."""
+    """Two replicas, nginx and Prometheus, with only the addresses and the intervals changed."""
     prometheus, port = program("prometheus"), free_port()
     with contextlib.ExitStack() as running:
         folder = Path(running.enter_context(tempfile.TemporaryDirectory()))
         replicas = [running.enter_context(Oodgate("--bundle", bundle, "--grace", 1)) for _ in range(2)]
         nginx = running.enter_context(balancer(*(replica.port for replica in replicas), addresses=["127.0.0.1"] * 2))
         for name in "prometheus.yml", "rules.yml":
-            text = (DEPLOY / "prometheus" / name).read_text()
+            text = (DEPLOY / "prometheus" / name).read_text().replace("interval: 5s", "interval: 1s")
             for number, replica in enumerate(replicas, 1):
                 text = text.replace(f"replica-{number}:8000", f"127.0.0.1:{replica.port}")
             (folder / name).write_text(text)

@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import pytest
@@ -22,8 +23,14 @@ triton = pytest.importorskip("triton")
 
 @pytest.mark.slow
 def test_on_the_stand_in():
-    # The interpreter is chosen when Triton is imported, so it needs a process of its own.
-    run(sys.executable, "-m", "pytest", "tests/interpreted.py", env=os.environ | {"TRITON_INTERPRET": "1"}, cwd=ROOT)
+    # The interpreter is chosen when Triton is imported, so it needs processes of its own. Each uses one core.
+    def run_half(names):
+        env = os.environ | {"TRITON_INTERPRET": "1", "OMP_WAIT_POLICY": "passive"}
+        run(sys.executable, "-m", "pytest", "tests/interpreted.py", "-k", names, env=env, cwd=ROOT)
+
+    half = "one_score or repeats_chroma"
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(run_half, [half, f"not ({half})"]))
 
 
 @pytest.mark.slow

@@ -57,11 +57,11 @@ def test_only_the_engine_loads_torch_and_its_sockets_are_private(server):
     assert server.workspace().stat().st_mode & 0o777 == 0o700
 
 
-def test_api_keys_guard_all_but_health_checks_and_metrics(default_server):
+def test_api_keys_guard_all_but_health_checks_metrics_and_the_docs(default_server):
     with httpx.Client(base_url=default_server.url) as stranger:
-        for path in "/healthz", "/readyz", "/metrics", "/v2/health/ready":
+        for path in "/healthz", "/readyz", "/metrics", "/v2/health/ready", "/docs", "/openapi.json":
             assert stranger.get(path).status_code == 200
-        for path in "/info", "/docs", "/openapi.json", "/predict", "/explain", "/v2/models/oodgate":
+        for path in "/info", "/docs/other", "/predict", "/explain", "/v2/models/oodgate":
             assert stranger.get(path).status_code == 401
         for header, status in (
             ("Bearer first-key", 200),

@@ -40,14 +40,18 @@ class Prediction(BaseModel):
 class Part(BaseModel):
     value: float
     percentile: float = Field(description="The percentage of calibration images with a lower value.")
-    meaning: str = Field(description="What a high value says of the image, in plain words.")
+    meaning: str = Field(default="", description="What a high value says of the image, in plain words.")
 
 
 class HeatMap(BaseModel):
     values: list[list[float]] = Field(description="Rows from the top, 0 to 1. One ordinary image in 20 reaches 0.5.")
     box: list[float] = Field(description="The grid's left, top, right and bottom, as shares of the upright image.")
-    calibrated: bool = Field(description="False for a bundle of format 1, whose values span 0 to 1 in every image.")
-    strange_all_over: bool = Field(description="The image is rejected, and no one place in it stands out.")
+    calibrated: bool = Field(
+        default=False, description="False for a bundle of format 1, whose values span 0 to 1 in every image."
+    )
+    strange_all_over: bool = Field(
+        default=False, description="The image is rejected, and no one place in it stands out."
+    )
 
 
 class Explanation(Prediction):
