@@ -13,6 +13,7 @@ import mosec
 
 PORT_VARIABLE = "BENCHMARK_PORT"
 _BATCH = 128
+_MOSEC_BATCH = 32  # with 128, batches of several megabytes now and then break the socket to its worker
 _REPLY = b'{"class_index": 0, "ood_score": 0.0, "decision": "accept"}'
 
 
@@ -40,7 +41,7 @@ def serve_uvicorn(port: int) -> None:
 def serve_mosec(port: int) -> None:
     os.environ.update(MOSEC_ADDRESS="127.0.0.1", MOSEC_PORT=str(port), MOSEC_LOG_LEVEL="error")
     server = mosec.Server()
-    server.append_worker(MosecWorker, max_batch_size=_BATCH, max_wait_time=1)
+    server.append_worker(MosecWorker, max_batch_size=_MOSEC_BATCH, max_wait_time=1)
     server.run()
 
 

@@ -66,7 +66,9 @@ class Server:
             raise
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if error and self.process.poll() is not None:
+            error.add_note(f"{self.process.args} had ended. Its log ends:\n{self.log()[-2000:]}")
         self.stop()
 
     def is_ready(self) -> bool:
