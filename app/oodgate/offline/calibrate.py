@@ -8,16 +8,7 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
-from oodgate.bundle.manifest import (
-    CALIBRATION,
-    DOUBT,
-    FINGERPRINTS,
-    HEAT_SCALE,
-    REFERENCE_FOLDER,
-    BackendRecord,
-    Manifest,
-    Promise,
-)
+from oodgate.bundle.manifest import CALIBRATION, DOUBT, FINGERPRINTS, REFERENCE_FOLDER, BackendRecord, Manifest, Promise
 from oodgate.bundle.reader import Bundle, calibration_in
 from oodgate.bundle.writer import check_destination, drafting, seal
 from oodgate.engine.backends import Needs
@@ -32,7 +23,7 @@ from oodgate.offline.calibration_set import CalibrationSet
 from oodgate.offline.classifier_checks import wrong_order
 from oodgate.offline.duplicates import Fingerprints
 from oodgate.offline.extraction import Extracted, extract
-from oodgate.offline.heat_check import heat_scale
+from oodgate.offline.heat_check import heat_scale, scale_table
 from oodgate.offline.image_sets import ImageSet
 from oodgate.offline.labelling import labels_of, refuse_strangers, refuse_unlabelled
 from oodgate.offline.progress import ProgressRunner, say
@@ -138,7 +129,7 @@ def _scored(
     if problem:
         say(problem)
     table = chosen.table(load_detectors(bundle), backend, labels)
-    return extracted, table | ({HEAT_SCALE: torch.stack(scale)} if scale else {}), backend.record
+    return extracted, table | scale_table(scale), backend.record
 
 
 def _refuse_strange_images(

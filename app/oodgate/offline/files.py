@@ -33,7 +33,12 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
             yield entry
 
 
+def common_folder(paths: list[Path]) -> Path:
+    """The deepest one that holds them all."""
+    return Path(os.path.commonpath([path.absolute().parent for path in paths]))
+
+
 def short_names(paths: list[Path]) -> list[str]:
-    """Each path from the deepest folder that holds them all."""
-    root = Path(os.path.commonpath([path.absolute().parent for path in paths]))
+    """Each path from their common folder."""
+    root = common_folder(paths)
     return [str(path.absolute().relative_to(root)) for path in paths]

@@ -25,7 +25,7 @@ from oodgate.offline.agreement import Classes
 from oodgate.offline.calibrate import promise_for
 from oodgate.offline.calibration_set import CalibrationSet
 from oodgate.offline.extraction import Extracted, decoded, extract, spread
-from oodgate.offline.heat_check import check_heat_map, heat_scale
+from oodgate.offline.heat_check import check_heat_map, heat_scale, scale_table
 from oodgate.offline.image_sets import ImageSet
 from oodgate.offline.labelling import labels_of, refuse_strangers, refuse_unlabelled
 from oodgate.offline.probes import PROBES
@@ -172,7 +172,7 @@ def _heat_map(
     assert isinstance(subspace, Residual)
     scale, photos = heat_scale(runner, HeatMapper(backbone, subspace), images.distinct_paths)
     check = check_heat_map(runner, HeatMapper(backbone, subspace, scale), state, photos)
-    return check, {layout.HEAT_SCALE: torch.stack(scale)} if scale else {}
+    return check, scale_table(scale)
 
 
 def _reference_would_help(classes: int, fit_images: int) -> bool:

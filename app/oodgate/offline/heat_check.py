@@ -8,7 +8,7 @@ from numpy.random import Generator
 from scipy.special import bdtrc
 from torch import Tensor
 
-from oodgate.bundle.manifest import HeatMapCheck
+from oodgate.bundle.manifest import HEAT_SCALE, HeatMapCheck
 from oodgate.engine.runtimes.base import Encoded
 from oodgate.engine.task import Task
 from oodgate.errors import Failure
@@ -33,6 +33,11 @@ def heat_scale(runner: ProgressRunner, mapper: HeatMapper, paths: list[Path]) ->
     rows = [row for _, row in results if not isinstance(row, Failure)]
     maps = [heat for _, heat in rows if heat is not None]
     return HeatScale.of(torch.stack(maps)) if maps else None, [photo for photo, _ in rows]
+
+
+def scale_table(scale: HeatScale | None) -> dict[str, Tensor]:
+    """Its part of a bundle's calibration file."""
+    return {HEAT_SCALE: torch.stack(scale)} if scale else {}
 
 
 def check_heat_map(runner: ProgressRunner, mapper: HeatMapper, subspace: State, photos: list[Pixels]) -> HeatMapCheck:

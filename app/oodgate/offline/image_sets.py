@@ -1,11 +1,10 @@
 """The images that a command is given, as a folder or as a list, with what the user says of each."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from oodgate.errors import OodgateError
-from oodgate.offline.files import image_files
+from oodgate.offline.files import common_folder, image_files
 from oodgate.offline.image_lists import read_list
 
 
@@ -36,9 +35,7 @@ class ImageSet:
                 )
         if labels:
             return cls(source, paths, dict.fromkeys(paths, ()) | labels, groups, names_are_labels=True)
-        return cls(
-            source, paths, _folders(paths, Path(os.path.commonpath([p.absolute().parent for p in paths]))), groups
-        )
+        return cls(source, paths, _folders(paths, common_folder(paths)), groups)
 
 
 def _folders(paths: list[Path], root: Path) -> dict[Path, tuple[str, ...]]:
