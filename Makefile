@@ -31,7 +31,7 @@ pins: .venv/.test .venv/.benchmark
 	$(BIN)/pip freeze --exclude-editable > constraints.txt
 
 .venv/.run: pyproject.toml client/pyproject.toml constraints.txt
-	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "oodgate needs Python 3.11 or newer: make PYTHON=...")'
+	$(PYTHON) -I app/oodgate/platforms.py
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install -c constraints.txt -e . -e client
 	touch $@

@@ -80,7 +80,7 @@ def run_engine(_port: int) -> None:
             classifier=SimpleNamespace(preprocessing=bundle.manifest.preprocessing, backbone=None),
             runtime=Instant(CPU, [_BATCH]),
             jpeg_decoder="none",
-            batch_decoders=[SimpleNamespace(decode=lambda tasks: [pixels] * len(tasks))] * 2,
+            new_batch_decoder=lambda: SimpleNamespace(decode=lambda tasks: [pixels] * len(tasks), most_work=2**27),
         )
         return SimpleNamespace(backend=backend, scorer=lambda count: Scores(zeros[:count], *zeros[:count, :2].T))
 

@@ -1,7 +1,11 @@
 """The GPU path on its stand-in. Run by test_gpu_logic.py, with TRITON_INTERPRET=1."""
 
+import contextlib
 import functools
 import io
+import itertools
+import queue
+import re
 import sys
 from unittest import mock
 
@@ -14,13 +18,13 @@ from hypothesis import strategies as st
 from PIL import Image, ImageEnhance
 
 import stand_in_gpu
-from helpers import TINY_BUNDLE, folder_of, oodgate
+from helpers import TINY_BUNDLE, folder_of, in_process_oodgate, oodgate
 from oodgate.bundle.reader import Bundle
-from oodgate.cli import main
 from oodgate.engine import backends, replay, selection
 from oodgate.engine.backends import Needs
 from oodgate.engine.cuda import chroma, graphs, hardware, jpeg, resize
 from oodgate.engine.devices import CPU
+from oodgate.engine.pipeline import Pipeline
 from oodgate.engine.runner import Runner
 from oodgate.engine.task import Task
 from oodgate.imaging.decode import decode
@@ -32,15 +36,20 @@ from oodgate.settings import DEFAULT_BUNDLE
 
 TINY = Bundle.open(TINY_BUNDLE)
 SERVING = Needs(device=CPU, serving=True)
-WHY_NO_JPEG_ENGINE = hardware.why_no_jpeg_engine
+HAS_JPEG_ENGINE, RATE = hardware.has_jpeg_engine, selection._rate
 no_shrinking = functools.partial(settings, phases=[Phase.generate])  # it would take minutes in the interpreter
 
 
-@pytest.fixture(autouse=True, scope="module")
-def gpu():
-    with pytest.MonkeyPatch.context() as patch:
-        stand_in_gpu.install(patch.setattr)
-        yield
+@pytest.fixture(autouse=True)
+def card(monkeypatch):
+    return stand_in_gpu.install(monkeypatch.setattr)
+
+
+@pytest.fixture
+def small_card(card):
+    """Half of what is free holds eight images."""
+    card.total, card.free, card.bytes_an_image = 4 * stand_in_gpu.GIB, 3 * stand_in_gpu.GIB, stand_in_gpu.GIB // 6
+    return card
 
 
 def on_the_gpu(files, preprocessing):
@@ -129,14 +138,14 @@ def test_one_file_gets_one_score(data, default_scores, monkeypatch, kind):
     assert abs(drift.shift) < most_rms / 2
 
 
-def test_the_overlapped_pipeline_matches_serial_results_and_the_file_alone_picks_its_decoder(tmp_path, monkeypatch):
+def test_the_overlapped_pipeline_matches_serial_results_and_spins_no_core(tmp_path, monkeypatch, card):
     gate = selection.open_gate(TINY, SERVING)
     assert names(gate.backend) == ("cuda-graphs", "fp16", "nvjpeg")
     assert gate.backend.runtime.batch_sizes == [1, 8, 12]
 
     pictures = [made_up_photo(seed, 70 + seed, 80) for seed in range(40)]
     files = [encoded(picture, subsampling=seed % 3) for seed, picture in enumerate(pictures)]
-    files[4], files[9] = encoded(pictures[4], comment="poison"), encoded(pictures[9].convert("CMYK"))
+    files[9] = encoded(pictures[9].convert("CMYK"))
     paths = sorted(folder_of(tmp_path, files).iterdir())
     resized = mock.Mock(wraps=jpeg.resize_and_crop)
     monkeypatch.setattr(jpeg, "resize_and_crop", resized)
@@ -149,7 +158,42 @@ def test_the_overlapped_pipeline_matches_serial_results_and_the_file_alone_picks
     plain_scores = selection.scorer_for(TINY, gate.backend.classifier, CPU)(expected).ood
     assert replay.Drift.between(scores, plain_scores, TINY.calibration("auto").scores).harmless
     batches = [len(call.args[0]) for call in resized.call_args_list]
-    assert (sum(batches), max(batches) > 1) == (38, True)
+    assert sum(batches) == 39
+    assert max(batches) > 1
+    assert card.spins == 0
+
+
+def submitted(backend, files):
+    """Gives the files to a pipeline together, and returns their names in the order that they finish in."""
+    finished = queue.SimpleQueue()
+    sink = mock.Mock(finished=lambda tasks, *_: [finished.put(task.ticket) for task in tasks])
+    with contextlib.closing(Pipeline(backend, sink)) as pipeline:
+        pipeline.submit(*(Task(name, file, read_header(file)) for name, file in files.items()))
+        return [finished.get(timeout=60) for _ in files]
+
+
+def test_a_rejected_file_costs_one_decoder_and_no_answer(card):
+    backend = selection.open_gate(TINY, Needs(device=CPU, images=1)).backend
+    files = {seed: encoded(made_up_photo(seed, 70, 80), comment="poison" * (seed == 5)) for seed in range(12)}
+    card.idle_decoders = card.decoders_made = 0
+    assert sorted(submitted(backend, files)) == list(files)
+    assert card.decoders_made == 1
+
+
+def test_big_jpegs_hold_up_no_small_one(card):
+    backend = selection.open_gate(TINY, Needs(device=CPU, images=1)).backend
+    big = encoded(Image.new("L", (2000, 1500)))
+    card.decode_seconds = 0.3
+    assert submitted(backend, {"big": big, "also big": big, "small": encoded(made_up_photo(0, 70, 80))})[0] == "small"
+
+
+def test_the_faster_decoder_is_taken_and_check_gives_both_rates(card, monkeypatch):
+    monkeypatch.setattr(selection, "_rate", RATE)
+    card.decode_seconds = 1
+    report = in_process_oodgate("check", "--bundle", TINY.path).stdout
+    rates = dict(re.findall(r"with (\w+), the check pictures ran at (\d+)", report.replace(",0", "0")))
+    assert "Pillow, on the CPU" in report
+    assert int(rates["nvjpeg"]) < int(rates["pillow"])
 
 
 def test_a_decoder_that_repeats_chroma_gives_way(bundle, monkeypatch, caplog):
@@ -186,29 +230,56 @@ def test_a_torchcodec_that_fails_to_import_costs_only_nvjpeg(monkeypatch, caplog
 
 
 def test_nvjpeg_without_its_engines_is_named_as_such(monkeypatch, caplog):
-    monkeypatch.setattr(hardware, "why_no_jpeg_engine", WHY_NO_JPEG_ENGINE)
+    monkeypatch.setattr(hardware, "has_jpeg_engine", HAS_JPEG_ENGINE)
     monkeypatch.setattr(hardware, "can_load", lambda _: False)
-    assert (
-        next(backends.gpu_backends(Classifier.from_bundle(TINY), Needs(device=CPU))).jpeg_decoder == "nvjpeg-software"
-    )
+    offered = next(backends.gpu_backends(Classifier.from_bundle(TINY), Needs(device=CPU)))
+    assert [backend.jpeg_decoder for backend in offered] == ["nvjpeg-software", "pillow"]
     assert "add `video` to NVIDIA_DRIVER_CAPABILITIES" in caplog.text
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the answer depends on the GPU")
 def test_torchcodecs_own_nvjpeg_answers_for_the_engines(monkeypatch):
     monkeypatch.setattr(hardware, "can_load", lambda _: True)
-    assert "no JPEG engine" in WHY_NO_JPEG_ENGINE()
+    assert HAS_JPEG_ENGINE() is False
 
 
 @pytest.mark.parametrize(("images", "runtime"), [(1, "eager"), (10**6, "cuda-graphs")])
 def test_commands_compile_one_batch_size_or_none(images, runtime):
-    first = next(backends.gpu_backends(Classifier.from_bundle(TINY), Needs(device=CPU, images=images))).runtime
+    first = next(backends.gpu_backends(Classifier.from_bundle(TINY), Needs(device=CPU, images=images)))[0].runtime
     assert (first.name, first.batch_sizes) == (runtime, [12])
 
 
+@pytest.mark.parametrize(
+    ("needs", "runtime", "sizes"),
+    [
+        (SERVING, "cuda-graphs", [1, 8]),
+        (Needs(device=CPU), "cuda-graphs", [8]),
+        (Needs(device=CPU, images=1), "eager", [8]),
+    ],
+    ids=["serve", "check", "score"],
+)
+def test_a_small_card_gets_a_smaller_batch(small_card, needs, runtime, sizes):
+    found = selection.open_gate(TINY, needs).backend.runtime
+    assert (found.name, found.batch_sizes) == (runtime, sizes)
+    assert small_card.fraction == 1
+
+
+def test_a_card_that_holds_no_image_is_named(small_card):
+    small_card.bytes_an_image = 2 * stand_in_gpu.GIB
+    assert "--device cpu" in in_process_oodgate("check", "--bundle", TINY.path, ok=False).output
+
+
+def test_a_host_with_no_compiler_is_told_the_command_and_runs_plain_torch(monkeypatch, caplog):
+    monkeypatch.setenv("PATH", "")
+    assert names(selection.open_gate(TINY, SERVING).backend) == ("eager", "fp32", "pillow")
+    assert "sudo apt-get install build-essential" in caplog.text
+
+
 def test_graphs_share_a_pool_and_leave_out_sizes_that_do_not_fit():
+    calls = itertools.count()
+
     def doubled(rows):
-        if len(rows) > 8:
+        if len(rows) > 8 and next(calls) == 3:  # in the capture, after the warm-up
             raise torch.OutOfMemoryError
         return [2 * rows]
 
@@ -218,23 +289,11 @@ def test_graphs_share_a_pool_and_leave_out_sizes_that_do_not_fit():
     assert (graphed.sizes, len(graphed._pool)) == ([1, 8], 2)
 
 
-def test_a_fit_records_how_it_was_really_calibrated_and_then_holds_on_a_cpu(tmp_path):
+def test_a_fit_on_a_small_card_records_how_it_was_calibrated_and_then_holds_on_a_cpu(tmp_path, small_card):
     images = folder_of(tmp_path / "images", [encoded(made_up_photo(seed, 70, 70)) for seed in range(60)])
-    options = (
-        "--images",
-        images,
-        "--holdout",
-        0.5,
-        "--false-alarm-rate",
-        0.2,
-        "--only",
-        "epa",
-        "--input-size",
-        64,
-        "--out",
-        tmp_path / "out",
-    )
-    main(["fit", "--model", str(TINY.path / "model"), *map(str, options)], standalone_mode=False)
+    calibration = "--holdout", 0.5, "--false-alarm-rate", 0.2
+    model = "--model", TINY.path / "model", "--input-size", 64, "--only", "epa"
+    in_process_oodgate("fit", *model, "--images", images, *calibration, "--out", tmp_path / "out")
     record = Bundle.open(tmp_path / "out").manifest.calibrated_with
     assert (record.runtime, record.precision, record.jpeg_decoder) == ("cuda-graphs", "fp16", "nvjpeg")
     assert "Runtime        openvino" in oodgate("check", "--bundle", tmp_path / "out", "--device", "cpu").stdout

@@ -38,12 +38,12 @@ def test_the_default_bundle_gives_the_cpus_scores(tmp_path):
     folder_of(tmp_path, [encoded(p.convert(mode), quality=90, subsampling=s) for p in pictures for mode, s in kinds])
     report = oodgate("check", "--device", "cuda", "--images", tmp_path).stdout
     assert "cuda-graphs in fp16" in report
-    assert "nvJPEG" in report
+    assert "with nvjpeg" in report  # it agrees, whether or not it is the faster here
 
 
 def test_a_bundle_fitted_on_the_gpu_says_so_and_holds_on_the_cpu(gpu_bundle):
     record = json.loads(oodgate("inspect", "--bundle", gpu_bundle, "--json").stdout)["calibrated_with"]
-    assert (record["runtime"], record["precision"], record["jpeg_decoder"][:6]) == ("cuda-graphs", "fp16", "nvjpeg")
+    assert (record["runtime"], record["precision"]) == ("cuda-graphs", "fp16")
     assert "is fit to serve" in oodgate("check", "--bundle", gpu_bundle, "--device", "cpu").stdout
 
 
@@ -55,7 +55,7 @@ def test_overlapped_results_match_serial_ones(gpu_bundle):
     ]
     with Oodgate("--bundle", gpu_bundle, "--device", LAST_GPU) as server:
         runtime = server.http.get("/info").json()["runtime"]
-        assert (runtime["name"], runtime["jpeg_decoder"][:6]) == ("cuda-graphs", "nvjpeg")
+        assert runtime["name"] == "cuda-graphs"
         serial = np.array([server.http.post("/predict", content=image).json()["ood_score"] for image in images])
 
         def worst_gap(seed):

@@ -13,6 +13,7 @@ from helpers import FORMATS, ROOT, TINY_BUNDLE, oodgate, program, run
 from oodgate.bundle.reader import Bundle
 from oodgate.engine import devices
 from oodgate.engine.backends import Backend
+from oodgate.engine.cuda import host
 from oodgate.engine.pipeline import Pipeline
 from oodgate.errors import ModelError
 from oodgate.model.classifier import Classifier
@@ -64,8 +65,8 @@ def test_every_thread_of_the_pipeline_chooses_its_gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "set_device", lambda device: chosen.update({threading.current_thread(): device}))
     runtime = mock.Mock(device=torch.device("cuda:1"), batch_size=1, lanes=2, torch_threads=torch.get_num_threads())
     classifier = mock.Mock(preprocessing=Bundle.open(TINY_BUNDLE).manifest.preprocessing)
-    Pipeline(Backend(classifier, runtime, "nvjpeg", [mock.Mock()]), mock.Mock(), decoders=1).close()
-    assert list(chosen.values()) == [runtime.device] * 6
+    Pipeline(Backend(classifier, runtime, "nvjpeg", mock.Mock), mock.Mock(), decoders=1).close()
+    assert list(chosen.values()) == [runtime.device] * 9
 
 
 @pytest.mark.slow
@@ -76,6 +77,24 @@ def test_a_driver_that_is_too_old_is_named(tmp_path):
     result = oodgate("score", "--bundle", TINY_BUNDLE, FORMATS / "1/image.png", env=env)
     assert "Running on the CPU" in result.stderr
     assert "driver on your system is too old (found version 12020)" in result.stderr
+
+
+@pytest.mark.slow
+def test_the_driver_is_told_to_sleep_in_its_waits(tmp_path):
+    source = (
+        '#include <stdio.h>\nint cuDevicePrimaryCtxSetFlags_v2(int gpu, int flags) { printf("%d %d", gpu, flags); }'
+    )
+    run(program("gcc"), "-shared", "-fPIC", "-x", "c", "-", "-o", tmp_path / "libcuda.so.1", input=source)
+    script = "import torch, oodgate.engine.cuda.host as host; host.sleep_while_waiting(torch.device('cuda:1'))"
+    assert run(sys.executable, "-c", script, env=os.environ | {"LD_LIBRARY_PATH": str(tmp_path)}).stdout == "1 4"
+
+
+def test_missing_python_headers_are_named_with_the_command_that_adds_them(monkeypatch, tmp_path):
+    program("gcc")
+    assert host.why_triton_cannot_build() is None
+    monkeypatch.setattr(host.sysconfig, "get_path", lambda _: tmp_path)
+    monkeypatch.setattr(sys, "base_prefix", "/usr")
+    assert f"python3.{sys.version_info.minor}-dev" in host.why_triton_cannot_build()
 
 
 @pytest.fixture

@@ -1,9 +1,12 @@
+import time
+
 import pytest
 import timm
 import torch
 from timm.models._hub import save_for_hf
 
 from helpers import cpu_backend, downloaded
+from oodgate import cache
 from oodgate.engine.runtimes import export
 from oodgate.errors import ModelError
 from oodgate.model.classifier import Classifier, ModelSource
@@ -87,7 +90,7 @@ def test_a_damaged_export_is_replaced_and_a_model_that_cannot_be_exported_runs_e
     classifier = Classifier.load("test_resnet", checkpoint(tmp_path, "test_resnet"))
     images = list(sample_pixels(classifier.preprocessing, 3))
     expected = cpu_backend(classifier).runtime.encode(images).pooled
-    (weights,) = (tmp_path / "oodgate").glob("*.bin")
+    (weights,) = (tmp_path / "oodgate").glob("*/*.bin")
     whole = weights.read_bytes()
     weights.write_bytes(whole[:999] + bytes(len(whole) - 999))
     assert cpu_backend(classifier).runtime.name == "openvino"
@@ -99,6 +102,35 @@ def test_a_damaged_export_is_replaced_and_a_model_that_cannot_be_exported_runs_e
     eager = cpu_backend(classifier).runtime
     assert eager.name == "eager"
     assert relative_error(eager.encode(images).pooled, expected) < 1e-4
+
+
+@pytest.mark.parametrize("arguments", [{"act_layer": "gelu"}, {"output_stride": 16}], ids=str)
+def test_the_same_weights_in_another_network_get_their_own_export(tmp_path, monkeypatch, arguments):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    network = timm.create_model("test_resnet")
+    for name, model_args in ("usual", {}), ("other", arguments):
+        save_for_hf(network, tmp_path / name, model_args=model_args, safe_serialization=True)
+        assert cpu_backend(Classifier.load(str(tmp_path / name))).runtime.name == "openvino"
+    assert len(list((tmp_path / "oodgate").iterdir())) == 2
+
+
+def test_a_bundle_starts_from_the_export_that_its_fit_made(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    classifier = Classifier.load("test_resnet", checkpoint(tmp_path, "test_resnet", num_classes=7))
+    export.cached_export(classifier)
+    classifier.save_weights(tmp_path)
+    export.cached_export(Classifier.load(str(tmp_path / "model")))
+    assert len(list((tmp_path / "oodgate").iterdir())) == 1
+
+
+def test_the_cache_drops_what_was_used_longest_ago(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(cache, "MOST_BYTES", 350_000)
+    for key in "abcd":
+        time.sleep(0.02)  # a file's time moves in ticks
+        cache.entry("a")
+        cache.store(key, lambda folder: (folder / "file").write_bytes(bytes(100_000)))
+    assert sorted(path.name for path in (tmp_path / "oodgate").iterdir()) == ["a", "c", "d"]
 
 
 def test_int8_keeps_a_transformers_answers_and_one_that_has_lost_them_is_refused(data, tmp_path, monkeypatch):

@@ -3,8 +3,11 @@
 import signal
 import sys
 
+from oodgate.platforms import stop_if_unsupported
+
 
 def main() -> None:
+    stop_if_unsupported()
     # Importing takes half a second, in which a reload signal would kill a service that has not read its bundle yet.
     if sys.argv[1:2] == ["serve"]:
         signal.signal(signal.SIGHUP, signal.SIG_IGN)

@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from oodgate.bundle.manifest import Precision
+from oodgate.engine.cuda.memory import is_out_of_memory
 from oodgate.errors import ModelError
 
 CPU = torch.device("cpu")
@@ -67,6 +68,8 @@ def _why_unusable(device: torch.device) -> str | None:
             use_in_this_thread(device)
             torch.ones(1, device=device).item()  # a GPU that is too old is listed, and fails only at its first kernel
         except RuntimeError as error:
+            if is_out_of_memory(error):
+                return "Other programs have taken all of its memory."
             major, minor = torch.cuda.get_device_capability(device)
             return (
                 f"The {hardware_name(device)} is sm_{major}{minor}. "

@@ -3,12 +3,14 @@
 import contextlib
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
 import torch
 
 from oodgate.engine.backends import Backend, BatchDecoder
+from oodgate.engine.cuda.memory import is_out_of_memory
 from oodgate.engine.decoders import Decoder, MemoryBudget
 from oodgate.engine.devices import use_in_this_thread
 from oodgate.engine.runtimes.base import Encoded
@@ -20,6 +22,8 @@ from oodgate.settings import DECODE_BYTES, HANG_TIMEOUT
 
 _LARGE_IMAGES_SHARE = 3 / 4
 _WATCH_SECONDS = 0.25
+_DEVICE_THREADS_A_QUEUE = 2  # torchcodec keeps four decoders for each GPU, and makes any more anew for each call
+_MOST_WORK_OF_A_SMALL_JPEG = 2_100_000  # a frame of full HD
 
 
 class Sink(Protocol):
@@ -50,11 +54,12 @@ class Pipeline:
         hang_timeout: float = HANG_TIMEOUT,
     ) -> None:
         self._backend, self._runtime, self._sink = backend, backend.runtime, sink
-        self.decoders = decoders or min(max(2, usable_cores() // 2), 16)
+        self.decoders = decoders or _decoder_count(backend)
         # Large images have decoders of their own, and only part of the memory, so they never hold up the rest.
         self._memory = MemoryBudget(decode_bytes)
         self._memory_for_large = MemoryBudget(int(_LARGE_IMAGES_SHARE * decode_bytes))
-        self._for_cpu, self._large, self._for_device = TaskQueue(), TaskQueue(), TaskQueue()
+        self._for_cpu, self._large = TaskQueue(), TaskQueue()
+        self._small_jpegs, self._big_jpegs = TaskQueue(), TaskQueue()  # for the device, and apart for the same reason
         self._decoded = TaskQueue(capacity=self._runtime.batch_size)
         self._decoder_processes: list[Decoder] = []
         self._steps: set[_Step] = set()
@@ -62,23 +67,28 @@ class Pipeline:
         self._threads = [
             *(self._start(self._decode_on_cpu, self._for_cpu) for _ in range(self.decoders)),
             *(self._start(self._decode_on_cpu, self._large) for _ in range(max(1, self.decoders // 2))),
-            *(self._start(self._decode_on_device, decoder) for decoder in backend.batch_decoders),
+            *(
+                self._start(self._decode_on_device, queue, backend.new_batch_decoder())
+                for queue in (self._small_jpegs, self._big_jpegs) * _DEVICE_THREADS_A_QUEUE
+                if backend.new_batch_decoder
+            ),
             *(self._start(self._infer) for _ in range(self._runtime.lanes)),
             self._start(self._watch, hang_timeout),
         ]
 
     def submit(self, *tasks: Task) -> None:
-        """The file alone decides its decoder, so that its score does not depend on the load."""
-        for_device = []
+        """A file's own header decides its decoder, so that its score does not depend on the load."""
+        for_device: dict[TaskQueue, list[Task]] = defaultdict(list)
         for task in tasks:
             if task.pixels is not None:
                 self._decoded.put([task])
-            elif self._backend.batch_decoders and task.header.plain_jpeg:
-                for_device.append(task)
+            elif self._backend.new_batch_decoder and task.header.plain_jpeg and not task.header.large:
+                is_small = task.work <= _MOST_WORK_OF_A_SMALL_JPEG
+                for_device[self._small_jpegs if is_small else self._big_jpegs].append(task)
             else:
-                self._submit_to_cpu(task)
-        if for_device:
-            self._for_device.put(for_device)
+                (self._large if task.header.large else self._for_cpu).put([task])
+        for queue, own in for_device.items():
+            queue.put(own)
 
     def longest_step_seconds(self) -> float:
         """For how long the oldest call to the model or the device has been running."""
@@ -86,16 +96,13 @@ class Pipeline:
 
     def stop(self) -> None:
         self._stopped.set()
-        for queue in self._for_cpu, self._large, self._for_device, self._decoded:
+        for queue in self._for_cpu, self._large, self._small_jpegs, self._big_jpegs, self._decoded:
             queue.close()
 
     def close(self) -> None:
         self.stop()
         for thread in self._threads:
             thread.join()
-
-    def _submit_to_cpu(self, task: Task) -> None:
-        (self._large if task.header.large else self._for_cpu).put([task])
 
     def _start(self, loop: Callable[..., None], *arguments: object) -> threading.Thread:
         def run() -> None:
@@ -142,18 +149,19 @@ class Pipeline:
         with own_share, self._memory.reserve(size):
             yield
 
-    def _decode_on_device(self, decoder: BatchDecoder) -> None:
-        def decode(tasks: list[Task]) -> None:
-            started = time.monotonic()
-            with self._watched():
-                images = decoder.decode(tasks)
+    def _decode_on_device(self, queue: TaskQueue, decoder: BatchDecoder) -> None:
+        while taken := queue.take(self._runtime.batch_size, decoder.most_work):
+            tasks, started = self._still_wanted(taken), time.monotonic()
+            try:
+                with self._watched():
+                    images = decoder.decode(tasks) if tasks else []
+            except ValueError:
+                # One bad file fails the whole call, and costs torchcodec its decoder. So no second call looks for it.
+                self._for_cpu.put(tasks)
+                continue
             for task in tasks:
                 task.upright_size = task.header.width, task.header.height  # a plain JPEG is upright
             self._pass_on(tasks, images, started)
-
-        while tasks := self._for_device.take(self._runtime.batch_size):
-            # One file that the device rejects fails the whole call. The CPU decoder has the last word on it.
-            _in_halves(decode, self._still_wanted(tasks), ValueError, self._submit_to_cpu)
 
     def _pass_on(self, tasks: list[Task], images: list[torch.Tensor], started: float) -> None:
         seconds = time.monotonic() - started
@@ -162,17 +170,31 @@ class Pipeline:
         self._decoded.put(tasks)
 
     def _infer(self) -> None:
-        def run(tasks: list[Task]) -> None:
-            started = time.monotonic()
-            with self._watched():
-                self._sink.finished(tasks, self._runtime.encode([task.decoded for task in tasks]), started)
-
-        def give_up(task: Task) -> None:
-            self._sink.refused(task, RefusalError(Code.OVERLOADED, "The device is out of memory."))
-
         while tasks := self._decoded.take(self._runtime.batch_size):
             tasks.sort(key=lambda task: task.decoded.is_cpu)  # so that what is on the CPU goes up in one copy
-            _in_halves(run, self._still_wanted(tasks), torch.OutOfMemoryError, give_up)
+            self._run_in_halves(self._still_wanted(tasks))
+
+    def _run_in_halves(self, tasks: list[Task]) -> None:
+        """Runs a batch, in smaller ones if something else has taken the memory that it had at the start."""
+        if not tasks or self._fits(tasks):
+            return
+        if len(tasks) == 1:
+            self._sink.refused(tasks[0], RefusalError(Code.OVERLOADED, "The device is out of memory."))
+        else:
+            self._run_in_halves(tasks[: len(tasks) // 2])
+            self._run_in_halves(tasks[len(tasks) // 2 :])
+
+    def _fits(self, tasks: list[Task]) -> bool:
+        """Runs a batch and hands it to the sink. Returns False if memory ran out first."""
+        started = time.monotonic()
+        try:
+            with self._watched():
+                self._sink.finished(tasks, self._runtime.encode([task.decoded for task in tasks]), started)
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+            return False
+        return True
 
     @contextlib.contextmanager
     def _watched(self) -> Iterator[None]:
@@ -193,17 +215,7 @@ class Pipeline:
         return wanted
 
 
-def _in_halves(
-    work: Callable[[list[Task]], None], tasks: list[Task], failure: type[Exception], give_up: Callable[[Task], None]
-) -> None:
-    """Does the work, halving any batch that fails until the task at fault is alone."""
-    batches = [tasks] if tasks else []
-    while batches:
-        batch = batches.pop()
-        try:
-            work(batch)
-        except failure:
-            if len(batch) == 1:
-                give_up(batch[0])
-            else:
-                batches += batch[len(batch) // 2 :], batch[: len(batch) // 2]
+def _decoder_count(backend: Backend) -> int:
+    """Where a GPU runs the model and decodes nothing, decoding is the main work of the cores."""
+    is_main_work = backend.runtime.device.type == "cuda" and not backend.new_batch_decoder
+    return min(max(2, usable_cores() if is_main_work else usable_cores() // 2), 16)

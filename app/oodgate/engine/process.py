@@ -35,6 +35,7 @@ def main() -> None:
         needs = Needs(
             device=device,
             batch_size=config.batch_size,
+            decoders=config.decoders,
             serving=True,
             gpu_decoding=config.gpu_decoding,
             bf16=config.bf16,

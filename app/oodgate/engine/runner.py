@@ -1,5 +1,7 @@
 """Feeding files, or ready-made pixels, through the pipeline and getting the results back in order."""
 
+import itertools
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -56,6 +58,12 @@ class Runner:
                 yield self._wait_for(result)
         for result, _ in window:
             yield self._wait_for(result)
+
+    def images_a_second(self, files: list[Path], read: Read[T], seconds: float) -> float:
+        """Runs the files again and again for about so long, and returns the rate."""
+        started = time.monotonic()
+        repeats = itertools.takewhile(lambda _: time.monotonic() < started + seconds, itertools.cycle(files))
+        return sum(1 for _ in self.run(repeats, read)) / (time.monotonic() - started)
 
     def finished(self, tasks: list[Task], encoded: Encoded, started: float) -> None:
         for task, result in zip(tasks, tasks[0].ticket.read(tasks, encoded), strict=True):

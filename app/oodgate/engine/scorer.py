@@ -1,12 +1,14 @@
 """From a runtime's features to class probabilities and an OOD score."""
 
+import copy
 import logging
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from oodgate.engine.cuda.graphs import BatchFunction, Graphed, sizes_up_to
+from oodgate.engine.cuda.graphs import BatchFunction, Graphed
+from oodgate.engine.cuda.memory import sizes_up_to
 from oodgate.engine.runtimes.base import Encoded
 from oodgate_detectors.detector import Detector
 from oodgate_detectors.features import Features, Head
@@ -37,15 +39,16 @@ class Scorer:
         features = Features(encoded.pooled, encoded.stage, self._head, encoded.reference)[row : row + 1]
         return {name: value.item() for name, value in self._detector.parts(features).items()}
 
-    def capture(self, example: Encoded, batch_size: int) -> None:
-        """Turns the detector's dozens of small GPU launches into one. `example` is one image's features."""
+    def captured(self, example: Encoded, batch_size: int) -> "Scorer":
+        """Returns a scorer whose dozens of small GPU launches are one. `example` is one image's features."""
         try:
             graphs = Graphed(self._score, [example.pooled, example.stage, example.reference], sizes_up_to(batch_size))
         except RuntimeError as error:
             logger.warning("The detector cannot be captured as a CUDA graph, and will run eagerly: %s", error)
-            return
-        if batch_size in graphs.sizes:
-            self._run = graphs
+            return self
+        captured = copy.copy(self)
+        captured._run = graphs
+        return captured if batch_size in graphs.sizes else self
 
     def _score(self, pooled: Tensor, stage: Tensor, reference: Tensor) -> Scores:
         features = Features(pooled, stage, self._head, reference)

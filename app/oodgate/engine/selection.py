@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,10 +14,12 @@ from oodgate.bundle.reader import Bundle
 from oodgate.engine.backends import Backend, Needs, backends
 from oodgate.engine.devices import CPU
 from oodgate.engine.replay import MOST_RMS, MOST_SHIFT, PICTURES, Drift, feature_error, plain_features, replay
+from oodgate.engine.runner import Runner
 from oodgate.engine.runtimes.base import Encoded
 from oodgate.engine.scorer import Scorer
 from oodgate.engine.stored_detectors import load_detector
 from oodgate.errors import ModelError
+from oodgate.imaging.header import read_header
 from oodgate.model.classifier import Classifier
 from oodgate.model.samples import sample_pixels
 
@@ -25,6 +27,8 @@ T = TypeVar("T")
 
 _MOST_FEATURE_ERROR = 0.08  # with the default bundle, scores move by about as many deviations
 _MOST_INT8_FEATURE_ERROR = 0.8  # int8 is meant to differ, so this catches only a broken model
+_IMAGES_WORTH_TIMING_FOR = 2000  # even the slower decoder takes only seconds over fewer
+_TIMING_SECONDS = 0.5
 
 logger = logging.getLogger(__name__)
 
@@ -40,26 +44,28 @@ class Gate:
     backend: Backend
     scorer: Scorer
     drift: Drift | None  # on the check pictures; None where nothing can be compared
+    decoder_rates: dict[str, float] = field(default_factory=dict)  # in images a second, if there was a choice
 
 
 def open_gate(bundle: Bundle, needs: Needs) -> Gate:
     """Raises if the check pictures' scores have moved on every backend."""
     classifier = Classifier.from_bundle(bundle)
-    scorer = scorer_for(bundle, classifier, needs.device)
+    plain_scorer = scorer_for(bundle, classifier, needs.device)
     expected = _expected_scores(bundle, classifier)
     if expected is None:
         logger.warning(
             "This int8 bundle is too old to say what it scored when it was calibrated, so nothing shows that its "
             "threshold holds on this processor. Run `oodgate calibrate --images DIR` here."
         )
-        return Gate(backend_for_calibrating(classifier, needs, bundle.int8_model), scorer, None)
+        return Gate(backend_for_calibrating(classifier, needs, bundle.int8_model), plain_scorer, None)
 
     calibration = bundle.calibration(bundle.manifest.detector).scores
 
     def checked(backend: Backend) -> Gate:
+        scorer = plain_scorer
         if needs.serving and backend.runtime.name == "cuda-graphs":
             example = backend.runtime.encode(list(sample_pixels(classifier.preprocessing, 1)))
-            scorer.capture(example, max(backend.runtime.batch_size, len(PICTURES)))
+            scorer = scorer.captured(example, max(backend.runtime.batch_size, len(PICTURES)))
         batches = [(numbers, scorer(encoded)) for numbers, encoded in replay(backend)]
         drift, *by_batch_size = (Drift.between(got.ood.cpu(), expected[rows], calibration) for rows, got in batches)
         if not drift.harmless:
@@ -80,7 +86,8 @@ def open_gate(bundle: Bundle, needs: Needs) -> Gate:
         f"{bundle.manifest.calibrated_with or 'an earlier release'}. Calibrate it on this machine: "
         "oodgate calibrate --bundle BUNDLE --images DIR --out NEW"
     )
-    return _first_that_agrees(backends(classifier, needs, bundle.int8_model), checked, problem, advice)
+    gate, rates = _fastest_that_agrees(backends(classifier, needs, bundle.int8_model), checked, needs, problem, advice)
+    return replace(gate, decoder_rates=rates)
 
 
 def backend_for_calibrating(classifier: Classifier, needs: Needs, int8_model: Path | None = None) -> Backend:
@@ -95,7 +102,8 @@ def backend_for_calibrating(classifier: Classifier, needs: Needs, int8_model: Pa
         return backend
 
     problem = f"{classifier.record.name} does not run correctly on this machine."
-    return _first_that_agrees(backends(classifier, needs, int8_model), checked, problem, f"The limit is {limit:.0%}.")
+    advice = f"The limit is {limit:.0%}."
+    return _fastest_that_agrees(backends(classifier, needs, int8_model), checked, needs, problem, advice)[0]
 
 
 def scorer_for(bundle: Bundle, classifier: Classifier, device: torch.device) -> Scorer:
@@ -119,15 +127,40 @@ def _expected_scores(bundle: Bundle, classifier: Classifier) -> Tensor | None:
     return scorer_for(bundle, classifier, CPU)(plain_features(classifier, PICTURES)).ood
 
 
-def _first_that_agrees(candidates: Iterable[Backend], checked: Callable[[Backend], T], problem: str, advice: str) -> T:
+def _fastest_that_agrees(
+    candidates: Iterable[list[Backend]], checked: Callable[[Backend], T], needs: Needs, problem: str, advice: str
+) -> tuple[T, dict[str, float]]:
+    """Takes the first runtime that passes the check, with its fastest decoder that does. Returns their rates too."""
     disagreements = []
-    for backend in candidates:
-        try:
-            result = checked(backend)
-        except _DisagreementError as error:
-            disagreements.append(f"{backend.record} {error}.")
-            continue
-        for disagreement in disagreements:
-            logger.warning("%s Using %s instead.", disagreement, backend.record)
-        return result
-    raise ModelError("\n".join([problem, *disagreements, advice]))
+
+    def agreeing(same_runtime: list[Backend]) -> list[tuple[Backend, T]]:
+        passed = []
+        for backend in same_runtime:
+            try:
+                passed.append((backend, checked(backend)))
+            except _DisagreementError as error:
+                disagreements.append(f"{backend.record} {error}.")
+        return passed
+
+    # No name is kept for a runtime that fails, so its memory is free for the next.
+    passed = next(filter(None, map(agreeing, candidates)), None)
+    if passed is None and not disagreements:
+        raise ModelError("The model does not run on this GPU, for the reason above. Free it, or give --device cpu.")
+    if passed is None:
+        raise ModelError("\n".join([problem, *disagreements, advice]))
+    has_choice = len(passed) > 1 and needs.images >= _IMAGES_WORTH_TIMING_FOR
+    rates = {backend.jpeg_decoder: _rate(backend, needs) for backend, _ in passed if has_choice}
+    backend, result = max(passed, key=lambda pair: rates.get(pair[0].jpeg_decoder, 0))
+    for disagreement in disagreements:
+        logger.warning("%s Using %s instead.", disagreement, backend.record)
+    return result, rates
+
+
+def _rate(backend: Backend, needs: Needs) -> float:
+    """Times the model too, since a decoder on the GPU takes some of the model's time."""
+    files = [path for path in PICTURES if read_header(path.read_bytes()).plain_jpeg]
+    with Runner(backend, needs.decoders) as runner:
+        _while_starting, rate = (
+            runner.images_a_second(files, lambda tasks, _: [None] * len(tasks), _TIMING_SECONDS) for _ in range(2)
+        )
+    return rate

@@ -31,6 +31,11 @@ class Task:
         assert self.pixels is not None
         return self.pixels
 
+    @property
+    def work(self) -> int:
+        """What decoding it costs, in pixels. A file with many bytes for its size counts as more."""
+        return max(self.header.pixels, 2 * len(self.data))
+
     def cancel(self) -> None:
         self.deadline, self.data = -math.inf, b""
 
@@ -59,12 +64,17 @@ class TaskQueue:
             self._filled.wait_for(lambda: self._tasks or self._closed)
             return not self._closed
 
-    def take(self, most: int) -> list[Task]:
-        """Waits for one task, and never for a second. Empty once closed."""
+    def take(self, most: int, most_work: float = math.inf) -> list[Task]:
+        """Waits for one task, and adds those that are there already and within the limits. Empty once closed."""
         with self._filled:
             if not self.wait_for_a_task():
                 return []
-            taken = [heapq.heappop(self._tasks)[-1] for _ in range(min(most, len(self._tasks)))]
+            taken: list[Task] = []
+            while self._tasks and len(taken) < most:
+                most_work -= self._tasks[0][-1].work
+                if taken and most_work < 0:
+                    break
+                taken.append(heapq.heappop(self._tasks)[-1])
             if self._tasks:
                 self._filled.notify()
             self._drained.notify_all()

@@ -31,7 +31,7 @@ _SIZE_READERS: dict[str, Callable[[bytes], sizes.Size]] = {
 class Header(msgspec.Struct, frozen=True, array_like=True):
     width: int  # as stored, before any turn
     height: int
-    plain_jpeg: Subsampling | None = None  # set for the JPEGs that a GPU may decode
+    plain_jpeg: Subsampling | None = None  # set for the kinds of JPEG that a GPU can decode
     sample_bytes: int = 0  # for TIFF
 
     @property

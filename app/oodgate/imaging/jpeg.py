@@ -32,7 +32,6 @@ _TURNED_IN_XMP = re.compile(rb'tiff:Orientation(="|>)[2-8]')
 _SUBSAMPLINGS: dict[int, Subsampling] = {0x11: "4:4:4", 0x21: "4:2:2", 0x22: "4:2:0"}
 # Outside these, a GPU's JPEG engine hands the file to slow software, or libjpeg stops interpolating chroma.
 _PLAIN_SIDES = range(16, 16_385)
-_MOST_PLAIN_PIXELS = 64_000_000
 
 
 class Jpeg(NamedTuple):
@@ -90,7 +89,7 @@ class Jpeg(NamedTuple):
         count = len(self.components) // 3
         one_scan = self.coding in _SEQUENTIAL and count in (1, 3) and self.scan_header[:1] == bytes([count])
         ordinary_size = self.width in _PLAIN_SIDES and self.height in _PLAIN_SIDES
-        if not (one_scan and ordinary_size and self.width * self.height <= _MOST_PLAIN_PIXELS):
+        if not (one_scan and ordinary_size):
             return None
         # GPU decoders accept half a JPEG, so one with no end marker is for the CPU to judge.
         if not self.has_end_marker:

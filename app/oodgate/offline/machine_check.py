@@ -1,7 +1,5 @@
 """Trying a bundle on this machine: what runs it, whether that agrees with plain torch, and how fast it is."""
 
-import itertools
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -39,6 +37,8 @@ def findings(bundle: Bundle, device_name: str, folder: Path | None, *, bf16: boo
     yield "Device", f"{device} ({backend.hardware})"
     yield "Runtime", f"{backend.runtime} in {backend.precision}"
     yield "JPEG decoder", _JPEG_DECODERS[backend.jpeg_decoder]
+    for decoder, rate in gate.decoder_rates.items():
+        yield "", f"with {decoder}, the check pictures ran at {rate:,.0f} a second"
     if gate.drift is None:
         raise OodgateError("This bundle cannot be checked until it is calibrated again.")
     yield "Threshold", f"holds: the check pictures' scores moved by {gate.drift}"
@@ -48,17 +48,12 @@ def findings(bundle: Bundle, device_name: str, folder: Path | None, *, bf16: boo
         results = {path: result for path, result in runner.files(files, read, "Scoring") if isinstance(result, Scored)}
         if not results:
             raise OodgateError(f"None of the files in {folder} is a readable image.")
-        yield "Speed", f"{_images_a_second(runner, list(results), read):,.0f} images a second, from file to score"
+        rate = runner.images_a_second(list(results), read, _TIMING_SECONDS)
+        yield "Speed", f"{rate:,.0f} images a second, from file to score"
     if bundle.int8_model:
         yield "Plain torch", "not compared, since int8 is calibrated on its own arithmetic"
     else:
         yield from _against_plain_torch(bundle, gate, results)
-
-
-def _images_a_second(runner: ProgressRunner, files: list[Path], read: Read[Scored]) -> float:
-    started = time.monotonic()
-    for_a_while = itertools.takewhile(lambda _: time.monotonic() < started + _TIMING_SECONDS, itertools.cycle(files))
-    return sum(1 for _ in runner.run(for_a_while, read)) / (time.monotonic() - started)
 
 
 def _against_plain_torch(bundle: Bundle, gate: Gate, results: dict[Path, Scored]) -> Iterator[tuple[str, str]]:

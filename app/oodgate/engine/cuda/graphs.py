@@ -1,5 +1,6 @@
 """A function of batches, captured once for each batch size and then replayed as a single launch."""
 
+import itertools
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
@@ -7,15 +8,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from oodgate.engine.cuda.memory import that_fit
+
 BatchFunction = Callable[..., Sequence[Tensor]]
 
-_SIZES = 1, 8, 32, 64, 96
 _WARM_UP_RUNS = 3
-
-
-def sizes_up_to(batch_size: int) -> list[int]:
-    """Enough sizes that no batch is padded by much."""
-    return [size for size in _SIZES if size < batch_size] + [batch_size]
 
 
 class _Graph(NamedTuple):
@@ -27,21 +24,23 @@ class _Graph(NamedTuple):
 class Graphed:
     """Call it like the function, from any thread, with at most `sizes[-1]` rows."""
 
-    def __init__(self, function: BatchFunction, example: Sequence[Tensor], sizes: Iterable[int]) -> None:
-        """`example` has one row of each argument. Sizes that do not fit in the GPU's memory are left out."""
+    def __init__(
+        self, function: BatchFunction, example: Sequence[Tensor], sizes: Iterable[int], most_graphs: int | None = None
+    ) -> None:
+        """`example` has one row of each argument. The largest sizes that fit in the GPU's memory are captured."""
         self._device = example[0].device
         self._stream = torch.cuda.Stream(self._device)
         self._lock = threading.Lock()
-        # The graphs run one at a time, so they can share their memory. The largest goes first, and the rest fit in it.
-        self._pool = torch.cuda.graph_pool_handle()
         self._graphs: dict[int, _Graph] = {}
-        for size in sorted(sizes, reverse=True):
-            try:
-                self._graphs[size] = self._capture(function, [row.repeat_interleave(size, 0) for row in example])
-            except torch.OutOfMemoryError:
-                continue
-        if not self._graphs:
-            raise torch.OutOfMemoryError("No batch size fits in the GPU's memory.")
+
+        def capture(size: int) -> _Graph:
+            # The graphs run one at a time, so the rest share the largest one's pool. A pool dies with its last graph.
+            if not self._graphs:
+                self._pool = torch.cuda.graph_pool_handle()
+            return self._capture(function, [row.repeat_interleave(size, 0) for row in example])
+
+        for size, graph in itertools.islice(that_fit(sizes, capture), most_graphs):
+            self._graphs[size] = graph
         self.sizes = sorted(self._graphs)
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
@@ -54,7 +53,7 @@ class Graphed:
                 slot[:count].copy_(given)
             graph.replay()
             outputs = [output[:count].clone() for output in graph.outputs]
-            done = self._stream.record_event()
+            done = self._stream.record_event(torch.cuda.Event(blocking=True))
         done.synchronize()  # outside the lock, so that the next batch queues up behind this one
         return outputs
 

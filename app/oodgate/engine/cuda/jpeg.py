@@ -13,8 +13,8 @@ from oodgate.imaging.header import Header
 from oodgate.imaging.preprocessing import Preprocessing
 
 # A call must end well within the hang limit, even where the host does the Huffman decoding.
-MAX_PIXELS_A_CALL = 128_000_000
-MAX_BYTES_A_CALL = 64 * 2**20
+_MOST_WORK_A_CALL = 128_000_000
+_CARD_BYTES_A_PIXEL = 128  # four threads, each with two copies of its pixels, then take under a fifth of the card
 
 
 class JpegDecoder:
@@ -23,13 +23,12 @@ class JpegDecoder:
     def __init__(self, preprocessing: Preprocessing, device: torch.device) -> None:
         self._preprocessing, self._device = preprocessing, device
         self._stream = torch.cuda.Stream(device, priority=-1)
+        _, card_bytes = torch.cuda.mem_get_info(device)
+        self.most_work = min(_MOST_WORK_A_CALL, card_bytes // _CARD_BYTES_A_PIXEL)
 
     def decode(self, tasks: list[Task]) -> list[Tensor]:
         headers = [task.header for task in tasks]
-        files = [task.data for task in tasks]
-        if sum(header.pixels for header in headers) > MAX_PIXELS_A_CALL or sum(map(len, files)) > MAX_BYTES_A_CALL:
-            raise ValueError("Too much for one call.")
-        encoded = [torch.frombuffer(_writable(file), dtype=torch.uint8) for file in files]
+        encoded = [torch.frombuffer(_writable(task.data), dtype=torch.uint8) for task in tasks]
         with torch.cuda.stream(self._stream):
             try:
                 images = decode_jpeg(encoded, device=self._device)
@@ -39,8 +38,7 @@ class JpegDecoder:
             except RuntimeError as error:  # a rejected file, or no memory
                 raise ValueError(str(error)) from error
             finally:
-                # nvJPEG writes on a stream of its own, into memory that torch deems free in this stream's order. So
-                # this stream must be idle before the next call. A broken device raises here, and ends the engine.
+                # The model reads the pixels on another stream. A broken device raises here, and ends the engine.
                 self._stream.synchronize()
         return list(batch)
 

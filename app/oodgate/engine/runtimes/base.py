@@ -30,7 +30,10 @@ class Runtime(ABC):
     def __init__(self, device: torch.device, batch_sizes: list[int]) -> None:
         """`batch_sizes` rise, and have one size for each separately compiled copy of the model."""
         self.device, self.batch_sizes = device, batch_sizes
-        self.batch_size = batch_sizes[-1]
+
+    @property
+    def batch_size(self) -> int:
+        return self.batch_sizes[-1]
 
     @abstractmethod
     def encode(self, images: list[Tensor]) -> Encoded:

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch._inductor import config as inductor
 
 from oodgate.engine.cuda.graphs import Graphed
+from oodgate.engine.cuda.memory import half_of_what_is_free, sizes_up_to
 from oodgate.engine.runtimes.base import Encoded, Runtime, stacked
 from oodgate.model.classifier import Classifier
 from oodgate.model.samples import sample_pixels
@@ -21,14 +22,17 @@ class CudaGraphRuntime(Runtime):
     precision = "fp16"
     lanes = 2  # one scores its results while the other's batch runs
 
-    def __init__(self, classifier: Classifier, device: torch.device, batch_sizes: list[int]) -> None:
+    def __init__(self, classifier: Classifier, device: torch.device, batch_size: int, *, every_size: bool) -> None:
+        """Compiles the largest batch that fits, up to `batch_size`, and with `every_size` smaller ones too."""
         # Inductor would start a worker for each of the host's cores, whatever the container's quota.
         inductor.compile_threads = min(usable_cores(), _MOST_COMPILE_WORKERS)
         sys.setswitchinterval(2e-4)  # threads that feed the GPU must not wait 5 ms for the interpreter
-        self._backbone = copy.deepcopy(classifier.backbone).to(device)  # the graphs use its memory without owning it
+        self._backbone = copy.deepcopy(classifier.backbone)  # the graphs use its memory without owning it
         self._backbone.cast(torch.float16)
+        compiled = torch.compile(self._backbone.to(device), dynamic=False)
         example = sample_pixels(classifier.preprocessing, 1).to(device)
-        self._graphs = Graphed(torch.compile(self._backbone, dynamic=False), [example], batch_sizes)
+        with half_of_what_is_free(device):
+            self._graphs = Graphed(compiled, [example], sizes_up_to(batch_size), None if every_size else 1)
         super().__init__(device, self._graphs.sizes)
 
     def encode(self, images: list[Tensor]) -> Encoded:

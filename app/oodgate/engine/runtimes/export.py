@@ -4,9 +4,8 @@ import contextlib
 import hashlib
 import inspect
 import logging
-import os
+import re
 import sys
-import tempfile
 import warnings
 from importlib.metadata import version
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import Any
 
 import torch
 
+from oodgate import cache
 from oodgate.bundle.reader import file_hash
 from oodgate.imaging.decode import Pixels
 from oodgate.model.backbone import Backbone
@@ -28,6 +28,11 @@ import openvino  # noqa: E402
 core = openvino.Core()
 core.set_property({"ENABLE_MMAP": False})  # a file replaced under a mapping would crash the engine
 
+_MODEL, _CHECKSUM = "model.xml", "sha256"
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+# Hooks and children, which every module has, and notes of where the network came from.
+_NOT_SETTINGS = {*vars(torch.nn.Module()), "pretrained_cfg", "default_cfg", "had_one_logit", "record"}
+
 
 def export(classifier: Classifier) -> Any:
     example = sample_pixels(classifier.preprocessing, 1)
@@ -37,20 +42,19 @@ def export(classifier: Classifier) -> Any:
 
 
 def cached_export(classifier: Classifier) -> Any:
-    """The export from an earlier start if it is intact, and otherwise a new one."""
-    path = _cache_path(classifier)
+    """Returns the export from an earlier start if it is intact, and otherwise a new one."""
+    key = _key(classifier)
+    folder = cache.entry(key)
     with contextlib.suppress(OSError, RuntimeError):
-        if path.with_suffix(".sha256").read_bytes() == _checksum(path):
-            return core.read_model(path)
+        if (folder / _CHECKSUM).read_text() == _checksum(folder):
+            return core.read_model(folder / _MODEL)
     model = export(classifier)
-    with contextlib.suppress(OSError, RuntimeError):  # a read-only home only makes the next start slower
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-            draft = Path(scratch, path.name)
-            save(model, draft)
-            draft.with_suffix(".sha256").write_bytes(_checksum(draft))
-            for file in Path(scratch).iterdir():
-                file.replace(path.with_name(file.name))
+
+    def fill(draft: Path) -> None:
+        save(model, draft / _MODEL)
+        (draft / _CHECKSUM).write_text(_checksum(draft))
+
+    cache.store(key, fill)
     return model
 
 
@@ -76,17 +80,25 @@ def save(model: Any, path: Path) -> None:
     openvino.save_model(model, path, compress_to_fp16=False)
 
 
-def _checksum(path: Path) -> bytes:
-    return (file_hash(path) + file_hash(path.with_suffix(".bin"))).encode()
+def _checksum(folder: Path) -> str:
+    return file_hash(folder / _MODEL) + file_hash((folder / _MODEL).with_suffix(".bin"))
 
 
-def _cache_path(classifier: Classifier) -> Path:
+def _key(classifier: Classifier) -> str:
+    """Hashes the network as it was built, since arguments, configs and checkpoints can each change it."""
+    backbone = classifier.backbone
     recipe = (
-        classifier.record,
-        classifier.reference_record,
         classifier.preprocessing,
+        [(name, type(module), _settings_of(module)) for name, module in backbone.named_modules() if name],
         [Path(inspect.getfile(part)).read_bytes() for part in (Backbone, Reference)],
         [version(package) for package in ("openvino", "timm", "torch")],
     )
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111 - never raises
-    return cache / "oodgate" / f"{hashlib.sha256(repr(recipe).encode()).hexdigest()[:32]}.xml"
+    digest = hashlib.sha256(_ADDRESS.sub("", repr(recipe)).encode())
+    for tensor in *backbone.parameters(), *backbone.buffers():
+        if tensor.is_floating_point():
+            digest.update(tensor.contiguous().numpy().data)
+    return digest.hexdigest()[:32]
+
+
+def _settings_of(module: torch.nn.Module) -> list[tuple[str, object]]:
+    return sorted((name, value) for name, value in vars(module).items() if name not in _NOT_SETTINGS)

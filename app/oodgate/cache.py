@@ -1,0 +1,46 @@
+"""The folder of results that are slow to make and safe to lose. The least recently used make way for new ones."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+MOST_BYTES = 2**30
+
+
+def entry(key: str) -> Path:
+    """Returns the folder for a key, which may not exist, and counts it as used."""
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111 - never raises
+    folder = Path(home, "oodgate", key)
+    with contextlib.suppress(OSError):
+        os.utime(folder)
+    return folder
+
+
+def store(key: str, fill: Callable[[Path], None]) -> None:
+    """Has `fill` write the entry's files into a folder. A full or read-only disk only makes the next start slower."""
+    folder = entry(key)
+    with contextlib.suppress(OSError, RuntimeError):
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            draft = Path(scratch, key)
+            draft.mkdir()
+            fill(draft)
+            shutil.rmtree(folder, ignore_errors=True)
+            draft.rename(folder)
+        _trim(keep=folder)
+
+
+def _trim(keep: Path) -> None:
+    others = [path for path in keep.parent.iterdir() if path != keep]
+    used = _size(keep)
+    for path in sorted(others, key=lambda path: path.lstat().st_mtime, reverse=True):
+        used += _size(path)
+        if used > MOST_BYTES:
+            (shutil.rmtree if path.is_dir() else os.unlink)(path)
+
+
+def _size(path: Path) -> int:
+    return sum(file.lstat().st_size for file in (path, *path.rglob("*")))
