@@ -22,7 +22,7 @@ def entry(key: str) -> Path:
 def store(key: str, fill: Callable[[Path], None]) -> None:
     """Has `fill` write the entry's files into a folder. A full or read-only disk only makes the next start slower."""
     folder = entry(key)
-    with contextlib.suppress(OSError, RuntimeError):
+    with contextlib.suppress(OSError):
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
             draft = Path(scratch, key)

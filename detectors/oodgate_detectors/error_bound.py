@@ -34,8 +34,11 @@ class ErrorBound:
 
 
 class LabelledAnswers:
-    def __init__(self, doubts: NDArray[np.float64], wrong: NDArray[np.bool_], groups: NDArray[np.int64]) -> None:
-        """Near-duplicates share a number in `groups`."""
+    def __init__(
+        self, doubts: NDArray[np.float64], wrong: NDArray[np.bool_], groups: NDArray[np.int64], unlabelled: int = 0
+    ) -> None:
+        """Near-duplicates share a number in `groups`. `unlabelled` counts the answers that are only taken as wrong."""
+        self._unlabelled = unlabelled
         self._distinct = np.random.default_rng(0).permutation(np.unique(groups, return_index=True)[1])
         self._doubts, self._wrong = doubts, wrong
         order = np.argsort(doubts)
@@ -57,6 +60,11 @@ class LabelledAnswers:
 
     def require(self, error_rate: float) -> ErrorBound:
         bound = self.bound(error_rate)
+        if bound is None and self._unlabelled:
+            raise DetectorError(
+                f"An error rate of {error_rate:g} cannot be promised, since {self._unlabelled} of the "
+                f"{len(self._doubts)} accepted calibration images have no label, and so count as wrong. Label them."
+            )
         if bound is None:
             raise DetectorError(
                 f"An error rate of {error_rate:g} cannot be promised from {len(self)} distinct, labelled and accepted "

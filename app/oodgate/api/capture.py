@@ -1,6 +1,8 @@
 """Keeping rejected images for review, and a fair sample of all images, off the request path."""
 
+import contextlib
 import fcntl
+import itertools
 import json
 import os
 import queue
@@ -8,10 +10,11 @@ import random
 import re
 import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
-from oodgate.imaging.formats import format_of
+from oodgate.imaging.formats import SUPPORTED, format_of
 from oodgate.monitoring import metrics
 from oodgate.predictions.replies import Prediction
 from oodgate.settings import Settings
@@ -19,6 +22,7 @@ from oodgate.settings import Settings
 Kind = Literal["rejected", "sample"]
 
 _LEDGER = ".used-bytes"
+_OWN_PREDICTION = re.compile(rb'\{"class_index": .*, "request_id": "(\\.|[^"\\])*"\}')
 _MOST_BYTES_WAITING = 32 * 2**20
 _BYTES_A_PREDICTION = 2**14  # roughly, in memory
 
@@ -36,7 +40,7 @@ def captures_for(settings: Settings) -> list["Capture"]:
 class Capture:
     def __init__(self, kind: Kind, folder: Path, rate: float, byte_limit: int) -> None:
         self._kind, self._folder, self._rate, self._byte_limit = kind, folder, rate, byte_limit
-        self._own_name = re.compile(kind + r"-\d{8}T\d{6}Z-[0-9a-f]{16}\.\w+")
+        self._own_name = re.compile(kind + r"-\d{8}T\d{6}Z-[0-9a-f]{16}\." + f"(json|{'|'.join(SUPPORTED).lower()})")
         self._kept, self._dropped = (metrics.CAPTURES.labels(kind, result) for result in ("kept", "dropped"))
         self._waiting: queue.SimpleQueue[tuple[bytes, Prediction, str]] = queue.SimpleQueue()
         self._bytes_queued = self._bytes_taken = 0  # each has one thread that adds to it
@@ -92,13 +96,27 @@ class Capture:
 
     def _evict(self, room: int) -> int:
         """Deletes the oldest captures, and nothing else, until well within `room`. Returns the bytes left in use."""
-        own = sorted(path for path in self._folder.iterdir() if self._own_name.fullmatch(path.name))
-        sizes = {path: path.stat().st_size for path in own}
-        used, evicting = sum(sizes.values()), None
+        sizes = [(files, sum(path.stat().st_size for path in files)) for files in self._own_files()]
+        used = sum(size for _, size in sizes)
         target = room if used <= room else 0.9 * room
-        for path, size in sizes.items():
-            if used <= target and path.stem != evicting:  # an image and its prediction go together
+        for files, size in sizes:
+            if used <= target:
                 break
-            path.unlink(missing_ok=True)
-            used, evicting = used - size, path.stem
+            for path in files:
+                path.unlink(missing_ok=True)
+            used -= size
         return used
+
+    def _own_files(self) -> Iterator[list[Path]]:
+        """Yields each capture's image and prediction, oldest first.
+
+        Labelling tools save notes, masks and JSON under an image's stem. A mask is newer than its image, and a capture
+        whose prediction has been written over is the user's from then on.
+        """
+        paths = sorted(path for path in self._folder.iterdir() if self._own_name.fullmatch(path.name))
+        for stem, same_stem in itertools.groupby(paths, lambda path: path.stem):
+            prediction = self._folder / f"{stem}.json"
+            images = sorted(set(same_stem) - {prediction}, key=lambda path: path.stat().st_mtime_ns)
+            with contextlib.suppress(FileNotFoundError):
+                if _OWN_PREDICTION.fullmatch(prediction.read_bytes()):
+                    yield [*images[:1], prediction]

@@ -3,8 +3,7 @@
 import binascii
 import codecs
 import re
-from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 import pybase64
@@ -14,7 +13,7 @@ from oodgate.api.parameters import Options
 from oodgate.errors import Code, RefusalError
 from oodgate.imaging.formats import is_image
 
-T = TypeVar("T")
+T = TypeVar("T", bound=msgspec.Struct)
 Upload = bytes | str  # a file, or its base64
 
 _SPARE_FIELDS = 32
@@ -57,14 +56,15 @@ def check_count(images: list[Upload], max_images: int) -> None:
 
 
 def from_json(content: bytes, shape: type[T], max_images: int) -> tuple[T, Options]:
-    """The fields that `shape` names, and every named value at any depth, among which options may be."""
+    """Returns the fields that `shape` names, and all the others, which must be options."""
     # Millions of tiny values would cost far more than their bytes. A data URL has a comma of its own.
     most_commas = 2 * max_images + 8 * _SPARE_FIELDS
     if len(content.split(b",", most_commas)) > most_commas:
         raise _too_many(max_images)
     try:
         document = msgspec.json.decode(content.removeprefix(codecs.BOM_UTF8))
-        return msgspec.convert(document, shape), list(_named_values(document))
+        fields = msgspec.convert(document, shape)
+        return fields, [(name, value) for name, value in document.items() if name not in shape.__struct_fields__]
     except msgspec.ValidationError as error:
         raise RefusalError(Code.MISSING_FIELD, f"The JSON has a missing or mistyped field: {error}") from error
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
@@ -102,23 +102,14 @@ def _unpack(content: bytes, content_type: str, max_images: int, shape: type[OneI
 def _from_form(content: bytes, content_type: str, max_images: int) -> Body:
     """The images are the fields named `file`. Where there are none, they are the files under any other name."""
     parts = parts_of(content, content_type, most=max_images + _SPARE_FIELDS, too_many=_too_many(max_images))
-    images: list[Upload] = [part.content for part in parts if part.name == "file"]
-    if not images:
-        images = [part.content for part in parts if part.is_file or is_image(part.content)]
+    names = {part.name for part in parts if part.is_file or is_image(part.content)}
+    if any(part.name == "file" for part in parts):
+        names = {"file"}
+    images: list[Upload] = [part.content for part in parts if part.name in names]
     if not images:
         raise RefusalError(Code.MISSING_FIELD, "The form has no file. Send the image as the field 'file'.")
-    fields = [part for part in parts if part.name != "file"]
+    fields = [part for part in parts if part.name not in names]
     return Body(images, [(part.name, part.content[:_LONGEST_OPTION].decode(errors="replace")) for part in fields])
-
-
-def _named_values(value: Any, *, nested: bool = False) -> Iterator[tuple[str, object]]:
-    if isinstance(value, dict):
-        # Inside the caller's own data, `top` is more likely the edge of a box.
-        yield from ((name, item) for name, item in value.items() if not (nested and name == "top"))
-        value = list(value.values())
-    if isinstance(value, list):
-        for item in value:
-            yield from _named_values(item, nested=True)
 
 
 def _too_many(max_images: int) -> RefusalError:

@@ -66,6 +66,7 @@ class Front:
 
     async def answer(self, request: Request, unpack: Unpack, *, explain: bool = False) -> list[Prediction | ErrorReply]:
         """A reply for each image. Raises where the request as a whole fails."""
+        self.admission.check_early()
         arrived = time.monotonic()
         parameters = parameters_of(request, explain=explain)
         inflater = self.uploads.check_headers(request)

@@ -9,6 +9,7 @@ import msgspec
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from msgspec import Struct
 
+from oodgate.api.access import NEEDS_NO_KEY
 from oodgate.api.forms import Body, Upload, check_count, from_json
 from oodgate.api.front import Front
 from oodgate.errors import Code, RefusalError
@@ -25,13 +26,10 @@ OUTPUTS = {
 }
 
 
-class _Parameters(Struct, frozen=True):
-    binary_data_size: int | None = None
-    binary_data: bool | None = None
-    binary_data_output: bool | None = None
+# Parameters of the protocol and its usual clients. None of them could change a verdict, and any other must be an option.
+_PROTOCOLS_OWN = "binary_data_size", "binary_data", "binary_data_output", "content_type", "priority", "timeout"
 
-
-_NO_PARAMETERS = _Parameters()
+_Parameters = dict[str, Any] | None
 
 
 # Many clients write null for whatever they leave out.
@@ -40,19 +38,19 @@ class _Input(Struct):
     datatype: str
     shape: list[int]
     data: list[str | list[str]] | None = None
-    parameters: _Parameters | None = None
+    parameters: _Parameters = None
 
 
 class _Output(Struct):
     name: str
-    parameters: _Parameters | None = None
+    parameters: _Parameters = None
 
 
 class _Inference(Struct):
     inputs: list[_Input]
     outputs: list[_Output] | None = None
     id: str | None = None
-    parameters: _Parameters | None = None
+    parameters: _Parameters = None
 
 
 def add_routes(app: FastAPI, front: Front) -> None:
@@ -76,11 +74,11 @@ def add_routes(app: FastAPI, front: Front) -> None:
     async def server_metadata() -> dict[str, Any]:
         return {"name": "oodgate", "version": version("oodgate"), "extensions": _EXTENSIONS}
 
-    @server.get("/health/live")
+    @server.get("/health/live", openapi_extra=NEEDS_NO_KEY)
     async def live() -> dict[str, bool]:
         return {"live": True}
 
-    @server.get("/health/ready")
+    @server.get("/health/ready", openapi_extra=NEEDS_NO_KEY)
     @model.get("/ready")
     async def ready() -> dict[str, Any]:
         front.check_ready()
@@ -142,7 +140,7 @@ def _parse(body: bytes, json_length: str | None, max_images: int) -> tuple[_Infe
 
     (tensor,) = inference.inputs
     images: list[Upload]
-    binary_size = (tensor.parameters or _NO_PARAMETERS).binary_data_size
+    binary_size = (tensor.parameters or {}).get("binary_data_size")
     if binary_size is None:
         images = [text for row in tensor.data or () for text in ([row] if isinstance(row, str) else row)]
     elif binary_size == len(body) - split:
@@ -152,6 +150,8 @@ def _parse(body: bytes, json_length: str | None, max_images: int) -> tuple[_Infe
     check_count(images, max_images)
     if tensor.shape not in ([len(images)], [len(images), 1], [1, len(images)]):
         raise _bad(f"The shape does not describe the {len(images)} images that were sent.")
+    for parameters in inference.parameters, tensor.parameters, *(out.parameters for out in inference.outputs or ()):
+        options += [(name, value) for name, value in (parameters or {}).items() if name not in _PROTOCOLS_OWN]
     return inference, Body(images, options)
 
 
@@ -188,8 +188,8 @@ def _respond(model_name: str, inference: _Inference, predictions: list[Predictio
             raise _bad(f"There is no output {wanted.name!r} unless the bundle or the parameters give an error_rate.")
         values, datatype = [getattr(prediction, wanted.name) for prediction in predictions], OUTPUTS[wanted.name]
         output: dict[str, Any] = {"name": wanted.name, "datatype": datatype, "shape": [len(values)]}
-        binary = (wanted.parameters or _NO_PARAMETERS).binary_data
-        if (inference.parameters or _NO_PARAMETERS).binary_data_output if binary is None else binary:
+        binary = (wanted.parameters or {}).get("binary_data")
+        if (inference.parameters or {}).get("binary_data_output") if binary is None else binary:
             blobs.append(_pack(values, datatype))
             outputs.append(output | {"parameters": {"binary_data_size": len(blobs[-1])}})
         else:

@@ -12,6 +12,7 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
 from oodgate.api import openapi
+from oodgate.api.access import NEEDS_NO_KEY
 from oodgate.api.front import Front
 from oodgate.monitoring import metrics
 
@@ -25,12 +26,12 @@ def add_routes(app: FastAPI, front: Front) -> None:
     MultiProcessCollector(registry)
     registry.register(_ServiceCollector(front))
 
-    @app.get("/healthz")
+    @app.get("/healthz", openapi_extra=NEEDS_NO_KEY)
     async def live() -> dict[str, str]:
         """The process is running."""
         return {"status": "ok"}
 
-    @app.get("/readyz", responses={503: openapi.ERRORS[503]})
+    @app.get("/readyz", responses={503: openapi.ERRORS[503]}, openapi_extra=NEEDS_NO_KEY)
     async def ready() -> dict[str, str]:
         """The model is warm, and the server is not shutting down."""
         front.check_ready()
@@ -48,7 +49,12 @@ def add_routes(app: FastAPI, front: Front) -> None:
             "calibration_histogram": {"edges": edges.tolist(), "counts": counts.tolist()},
         }
 
-    @app.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+    @app.get(
+        "/metrics",
+        response_class=Response,
+        responses={200: {"content": {"text/plain": {}}}},
+        openapi_extra=NEEDS_NO_KEY,
+    )
     async def scrape() -> Response:
         """Prometheus metrics, summed over all processes."""
         report_queue(front)

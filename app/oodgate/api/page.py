@@ -7,6 +7,8 @@ from pathlib import Path
 from fastapi import FastAPI
 from fastapi.responses import HTMLResponse
 
+from oodgate.api.access import NEEDS_NO_KEY
+
 _STATIC = Path(__file__).parent / "static"
 _SCRIPTS = "calls.js", "card.js", "page.js"
 
@@ -21,7 +23,7 @@ def add_routes(app: FastAPI) -> None:
         "img-src data:; connect-src 'self'; frame-ancestors 'none'"
     )
 
-    @app.get("/", include_in_schema=False)
+    @app.get("/", include_in_schema=False, openapi_extra=NEEDS_NO_KEY)
     async def index() -> HTMLResponse:
         return HTMLResponse(page, headers={"Content-Security-Policy": policy})
 

@@ -1,8 +1,5 @@
 """What a caller can ask for, in the query string, the headers or the body. Nothing asked for is ever ignored."""
 
-import difflib
-import re
-
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.requests import Request
 
@@ -15,8 +12,6 @@ PREVIEW = "preview"  # only in the query of /explain
 
 Options = list[tuple[str, object]]  # names and values, as the caller wrote them
 
-_OTHER_SPELLINGS_OF_TOP = "top", "topk", "topn"
-_OTHER_NAMES_OF_THE_RATE = "falsealarmrate", "falsepositiverate"
 _LONGEST_NAME = 40
 
 
@@ -44,33 +39,23 @@ def parameters_of(request: Request, *, explain: bool) -> Parameters:
     if not request.scope["query_string"]:
         return parameters
     query: Options = list(request.query_params.multi_items())
-    for name, value in query:
-        if explain and name == PREVIEW:
-            parameters = parameters.model_copy(update={name: _validated({name: value}).preview})
-        elif name not in OPTION_NAMES:
-            raise _no_such_option(name)
+    if explain and PREVIEW in request.query_params:
+        preview = _validated({PREVIEW: request.query_params[PREVIEW]}).preview
+        parameters = parameters.model_copy(update={PREVIEW: preview})
+        query = [(name, value) for name, value in query if name != PREVIEW]
     return with_options(parameters, query)
 
 
 def with_options(parameters: Parameters, options: Options) -> Parameters:
-    """Adds the options among a body's other fields. The rest are the caller's own, unless one looks like an option."""
     for name, value in options:
         if name not in OPTION_NAMES:
-            if _resembles_an_option(name):
-                raise _no_such_option(name)
-        elif value not in (None, ""):
+            raise _no_such_option(name)
+        if value not in (None, ""):
             given = getattr(_validated({name: value}), name)
             if name in parameters.model_fields_set and getattr(parameters, name) != given:
                 raise RefusalError(Code.INVALID_PARAMETER, f"{name} is given twice, with different values.")
             parameters = parameters.model_copy(update={name: given})
     return parameters
-
-
-def _resembles_an_option(name: str) -> bool:
-    letters = re.sub("[^a-z]", "", name[:_LONGEST_NAME].lower())
-    like_the_rate = difflib.get_close_matches(letters, _OTHER_NAMES_OF_THE_RATE, cutoff=0.7)
-    like_errors = difflib.get_close_matches(letters, ["errorrate"], cutoff=0.85)  # but not a caller's own error_code
-    return letters in _OTHER_SPELLINGS_OF_TOP or bool(like_the_rate or like_errors)
 
 
 def _validated(given: dict[str, object]) -> Parameters:

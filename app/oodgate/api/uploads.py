@@ -22,6 +22,7 @@ class _Upload:
     timer: asyncio.Timeout
     progress_time: float
     progress_bytes: int = 0
+    compressed: int = 0
     held: int = 0
     chunks: list[bytes] = field(default_factory=list)
     evicted: bool = False
@@ -54,7 +55,7 @@ class Uploads:
         try:
             async with upload.timer:
                 while await self._take_more(upload, request, inflater):
-                    self._note_progress(upload)
+                    pass
         except BaseException as error:
             self.release(upload.held)
             if isinstance(error, TimeoutError):
@@ -76,6 +77,8 @@ class Uploads:
         if inflater is None:
             self._take(upload, chunk)
             return more
+        upload.compressed += len(chunk)
+        self._check_length(upload.compressed)
         for piece in inflater.pieces(chunk, is_last=not more):
             self._take(upload, piece)
             await asyncio.sleep(0)  # a few kilobytes can hold many megabytes
@@ -92,10 +95,13 @@ class Uploads:
         self._held += len(chunk)
         upload.held = length
         upload.chunks.append(chunk)
+        self._note_progress(upload)
 
     def _note_progress(self, upload: _Upload) -> None:
-        if upload.held >= upload.progress_bytes + _PROGRESS_BYTES:
-            upload.progress_bytes, upload.progress_time = upload.held, time.monotonic()
+        """Counts bytes both as sent and as inflated, since either can stand still while the other grows."""
+        done = upload.held + upload.compressed
+        if done >= upload.progress_bytes + _PROGRESS_BYTES and not upload.timer.expired():
+            upload.progress_bytes, upload.progress_time = done, time.monotonic()
             upload.timer.reschedule(asyncio.get_running_loop().time() + self._settings.timeout)
 
     def _evict_a_stalled_upload(self, *, but: _Upload) -> None:

@@ -113,7 +113,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
             if isinstance(version, int) and version > FORMAT:
                 raise BundleError(f"it has format {version}, newer than this release's {FORMAT}. Upgrade oodgate")
             manifest = msgspec.convert(fields, cls)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise BundleError(f"{MANIFEST} is corrupt: {error}") from error
         if manifest.id != _content_hash(fields):
             raise BundleError(

@@ -54,10 +54,12 @@ class Bundle:
             raise BundleError(f"Cannot open the bundle {path}: {error}.") from error
         return cls(path, manifest)
 
-    def copy_to(self, folder: Path) -> None:
+    def copy_to(self, folder: Path) -> "Bundle":
+        """Returns the copy, verified, since another bundle may take this one's place at any moment."""
         for name in (MANIFEST, *self.manifest.files):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(self.path / name, folder / name)
+        return Bundle.open(folder)
 
     @property
     def int8_model(self) -> Path | None:
@@ -84,19 +86,23 @@ class Bundle:
         return f"{DOUBT}/scores" in self.table and bool((self.table["images/label"] >= 0).any())
 
     def labelled_answers(self, accepted_below: float) -> LabelledAnswers:
-        """Those for the calibration images that are new, have a label, and score under this threshold."""
+        """Returns the answers for the new calibration images that score under this threshold.
+
+        One with no label counts as wrong, since nothing shows that those with labels were a fair draw.
+        """
         if not self.can_bound_errors:
             raise BundleError(
                 "A promise on errors needs labelled calibration images. Run `oodgate calibrate --images DIR` with "
                 "a folder for each class, or with a CSV of paths and labels."
             )
         images, scores = self.calibration_images(), self.table[f"{self.manifest.detector}/scores"].astype(float)
-        rows = (images.label >= 0) & (images.group != REPEATS_A_FIT_IMAGE) & (scores < accepted_below)
+        rows = (images.group != REPEATS_A_FIT_IMAGE) & (scores < accepted_below)
         doubts = self.table[f"{DOUBT}/scores"].astype(float)
-        return LabelledAnswers(doubts[rows], (images.label != images.predicted)[rows], images.group[rows])
+        wrong, unlabelled = (images.label != images.predicted)[rows], int((images.label[rows] < 0).sum())
+        return LabelledAnswers(doubts[rows], wrong, images.group[rows], unlabelled)
 
     def error_bound(self) -> ErrorBound | None:
-        """The bundle's own. Raises if the calibration images do not support it."""
+        """Returns the bundle's own promise on errors. Raises if the calibration images do not support it."""
         rate = self.manifest.error_rate
         return self.labelled_answers(self.manifest.promise.threshold).require(rate) if rate else None
 

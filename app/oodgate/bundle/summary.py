@@ -18,9 +18,12 @@ def probe_auroc(bundle: Bundle, detector: str) -> Estimate:
 
 def confident_share(bundle: Bundle) -> float | None:
     """Of the calibration images that are no repeats of fit images."""
-    bound, manifest = bundle.error_bound(), bundle.manifest
-    if bound is None:
+    manifest = bundle.manifest
+    if manifest.error_rate is None:
         return None
+    bound = bundle.labelled_answers(manifest.promise.threshold).bound(manifest.error_rate)
+    if bound is None:
+        return 0
     scores, doubts = (bundle.table[f"{name}/scores"].astype(float) for name in (manifest.detector, DOUBT))
     confident = (scores < manifest.promise.threshold) & (doubts < bound.cut)
     return float(confident[bundle.calibration_images().group != REPEATS_A_FIT_IMAGE].mean())

@@ -20,7 +20,7 @@ _OPTION_NAMES = ", ".join(Options.__struct_fields__)
 _INPUT_OPTIONS = "input_size", "mean", "std", "crop_pct", "crop_mode", "interpolation", "bit_depth"
 
 
-@click.command(cls=options.CommandWithNumbers)
+@click.command(cls=options.Command)
 @click.option(
     "--model", required=True, help="A timm name, hf-hub:REPO, a model folder, or a checkpoint's architecture."
 )
@@ -57,6 +57,7 @@ _INPUT_OPTIONS = "input_size", "mean", "std", "crop_pct", "crop_mode", "interpol
     "--error-rate", type=SHARE_OR_NONE, help="Also promise that at most this share of confident answers is wrong."
 )
 @options.duplicate_similarity(DUPLICATE_SIMILARITY)
+@options.trust_images
 @click.option("--precision", type=click.Choice(["fp32", "int8"]), default="fp32", help="int8 is faster, for CPUs only.")
 @click.option(
     "--bundle-weights/--no-bundle-weights",
@@ -85,14 +86,14 @@ def fit(option: dict[str, str], **given: Any) -> None:
     _describe(given["out"])
 
 
-@click.command()
+@click.command(cls=options.Command)
 @options.bundle
 @click.option("--images", type=IMAGES, help="New calibration images. Without them the stored scores are used.")
 @click.option("--detector", help="Switch to another of the bundle's detectors.")
 @click.option("--false-alarm-rate", type=SHARE, help="A new promise.")
 @click.option("--error-rate", type=SHARE_OR_NONE, help="A new promise on errors, or none.")
 @options.duplicate_similarity(None)
-@click.option("--trust-images", is_flag=True, help="Go on although the old bundle rejects many of the new images.")
+@options.trust_images
 @click.option("--bundle-weights", is_flag=True, help="Add any weights that the bundle would fetch from the hub.")
 @options.device
 @options.out
@@ -106,7 +107,7 @@ def calibrate(**given: Any) -> None:
     _describe(given["out"])
 
 
-@click.command()
+@click.command(cls=options.Command)
 @options.bundle
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def inspect(*, bundle: Path, as_json: bool) -> None:

@@ -8,7 +8,7 @@ from oodgate.bundle.reader import Bundle
 from oodgate.cli import options
 
 
-@click.command()
+@click.command(cls=options.Command)
 @options.bundle
 @options.device
 @options.bf16

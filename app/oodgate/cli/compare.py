@@ -9,7 +9,7 @@ from oodgate.bundle.reader import Bundle
 from oodgate.cli import options
 
 
-@click.command()
+@click.command(cls=options.Command)
 @click.argument("old", type=options.FOLDER)
 @click.argument("new", type=options.FOLDER)
 @options.id_images

@@ -3,6 +3,7 @@
 import math
 import re
 import signal
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -34,7 +35,7 @@ SHARE_OR_NONE = _ShareOrNone(1e-9, 1, max_open=True)  # `none` gives 0
 
 
 class Numbers(click.ParamType[Any]):
-    """One to three of them. A `CommandWithNumbers` takes them as separate words, as timm's scripts do."""
+    """One to three of them. A `Command` takes them as separate words, as timm's scripts do."""
 
     def __init__(self, kind: type[int | float]) -> None:
         self.kind, self.name = kind, "numbers"
@@ -46,7 +47,9 @@ class Numbers(click.ParamType[Any]):
             self.fail(f"Write it as {param.metavar if param else 'numbers'}, with spaces between.", param, ctx)
 
 
-class CommandWithNumbers(click.Command):
+class Command(click.Command):
+    """Refuses an option that is given twice, where click would take the last in silence."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         flags = {flag for param in self.params if isinstance(param.type, Numbers) for flag in param.opts}
         words: list[str] = []
@@ -55,6 +58,10 @@ class CommandWithNumbers(click.Command):
                 words[-1] += f" {word}"
             else:
                 words.append(word)
+        _, _, given = self.make_parser(ctx).parse_args(list(words))
+        for option, count in Counter(given).items():
+            if count > 1 and not option.multiple:
+                raise click.UsageError(f"{option.opts[0]} is given {count} times, and takes one value.", ctx)
         return super().parse_args(ctx, words)
 
 
@@ -112,6 +119,7 @@ json_file = click.option(
 report = click.option(
     "--report", type=NEW_FILE, callback=_with_its_folder, help="Write a self-contained HTML report here."
 )
+trust_images = click.option("--trust-images", is_flag=True, help="Go on although some images seem not to belong.")
 force = click.option("--force", is_flag=True, help="Replace a bundle that is already there.")
 
 

@@ -11,7 +11,7 @@ from oodgate.cli.options import SHARE
 from oodgate.predictions.replies import DEFAULT_TOP
 
 
-@click.command()
+@click.command(cls=options.Command)
 @click.argument("paths", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False))
 @options.bundle
 @click.option("--csv", "as_csv", is_flag=True, help="Print a spreadsheet instead of JSON lines.")
@@ -27,7 +27,7 @@ def score(*, bundle: Path, as_csv: bool, **given: Any) -> None:
     (print_csv if as_csv else print_json_lines)(predictions(Bundle.open(bundle), **given))
 
 
-@click.command()
+@click.command(cls=options.Command)
 @options.bundle
 @options.id_images
 @options.ood_sets

@@ -1,5 +1,6 @@
 """`oodgate serve`, whose options are made from the settings."""
 
+import difflib
 import os
 import re
 from typing import Any
@@ -8,6 +9,7 @@ import click
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
+from oodgate.cli.options import Command
 from oodgate.settings import DEFAULT_BUNDLE, Settings
 
 _LIKE_API_KEYS = re.compile(r"OODGATE_(API_?)?KEYS?", re.IGNORECASE)
@@ -35,7 +37,17 @@ def _option(name: str, field: FieldInfo) -> click.Option:
     )
 
 
-@click.command(params=[_option(name, field) for name, field in Settings.model_fields.items()])
+def _refuse_misspelt_variables(unset: list[str]) -> None:
+    """Others that begin with OODGATE_ are let be, since Kubernetes sets many."""
+    for variable in os.environ.keys() - set(map(_variable, Settings.model_fields)):
+        prefix, _, name = variable.lower().partition("_")
+        name = "api_keys" if _LIKE_API_KEYS.fullmatch(variable) else name
+        meant = difflib.get_close_matches(name, unset, 1, cutoff=0.82)
+        if prefix == "oodgate" and meant:
+            raise click.UsageError(f"{variable} is no setting, so it would be ignored. Set {_variable(meant[0])}.")
+
+
+@click.command(cls=Command, params=[_option(name, field) for name, field in Settings.model_fields.items()])
 def serve(**given: Any) -> None:
     """Serve predictions over HTTP."""
     from oodgate.service.supervisor import serve
@@ -46,9 +58,7 @@ def serve(**given: Any) -> None:
             given[name] = os.environ.get(_variable(name))
     if re.match(r"(tcp|udp|sctp)://", given["port"] or ""):  # Kubernetes sets this for a Service named oodgate
         given["port"] = None
-    misspelt = next(filter(_LIKE_API_KEYS.fullmatch, os.environ), None)
-    if misspelt and given["api_keys"] is None:
-        raise click.UsageError(f"{misspelt} is no setting, so everyone would be served. Set {_variable('api_keys')}.")
+    _refuse_misspelt_variables(unset=[name for name, value in given.items() if value is None])
     try:
         settings = Settings(**{name: value for name, value in given.items() if value is not None})
     except ValidationError as error:

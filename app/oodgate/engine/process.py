@@ -70,9 +70,7 @@ def main() -> None:
 
 def _private_copy(source: Path, copy: Path) -> Bundle:
     """So that a restart serves the same bundle, whatever has happened to the user's folder since."""
-    if not copy.exists():
-        Bundle.open(source).copy_to(copy)
-    return Bundle.open(copy)
+    return Bundle.open(copy) if copy.exists() else Bundle.open(source).copy_to(copy)
 
 
 def _time_a_full_batch(gate: Gate) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 import tifffile
 from PIL import Image
 from PIL.ExifTags import Base as Tag
-from tifffile import PHOTOMETRIC
+from tifffile import COMPRESSION, PHOTOMETRIC
 
 from oodgate.imaging.depth import Samples, is_widened, to_eight_bits, white_level
 from oodgate.imaging.formats import truncated, unsupported
@@ -18,6 +18,10 @@ _TIFF_MODES: dict[int, str] = {
     PHOTOMETRIC.MINISBLACK: "L",
     PHOTOMETRIC.RGB: "RGB",
     PHOTOMETRIC.SEPARATED: "CMYK",
+}
+# tifffile would reach dozens of other codecs, JPEG XL's and JPEG 2000's among them.
+_TIFF_COMPRESSIONS = {
+    COMPRESSION[name] for name in ("NONE", "LZW", "PACKBITS", "DEFLATE", "ADOBE_DEFLATE", "ZSTD", "JPEG")
 }
 _PREMULTIPLIED, _ALPHA = 1, 2  # kinds of extra sample
 
@@ -44,7 +48,7 @@ def read_tiff(data: bytes, fitted_bits: int | None) -> Image.Image:
         if mode is None or page.dtype is None or page.dtype.kind == "c" or page.imagedepth > 1:
             colours_name = getattr(page.photometric, "name", page.photometric)
             raise unsupported(f"a TIFF of {colours_name} colour with {page.bitspersample}-bit {page.dtype} samples")
-        if page.compression not in tifffile.TIFF.DECOMPRESSORS:
+        if page.compression not in _TIFF_COMPRESSIONS:
             raise unsupported(f"a TIFF with {getattr(page.compression, 'name', page.compression)} compression")
         if max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=False))) > len(data):
             raise truncated("TIFF")

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from PIL.ExifTags import Base as Tag
 
 _MOST_ENTRIES = 4096
-_INTEGER_TYPES = {1: "B", 3: "H", 4: "I", 8: "h", 9: "i", 16: "Q"}
+_INTEGER_TYPES = {1: "B", 3: "H", 4: "I", 8: "H", 9: "I", 16: "Q"}  # a negative size reads as huge, and is refused
 
 
 def read_tags(data: bytes, wanted: Iterable[Tag]) -> dict[Tag, int]:
@@ -28,6 +28,7 @@ def read_tags(data: bytes, wanted: Iterable[Tag]) -> dict[Tag, int]:
         number, value_type, count = entry.unpack_from(data, position)
         if number not in numbers:
             continue
+        numbers.remove(number)  # libtiff and tifffile take the first of two as well
         code = _INTEGER_TYPES.get(value_type)
         position += entry.size
         if code and count * struct.calcsize(order + code) > pointer.size:  # too long for the entry itself

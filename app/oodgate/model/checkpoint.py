@@ -9,7 +9,7 @@ import safetensors.torch
 from torch import Tensor
 
 from oodgate.errors import ModelError
-from oodgate.model.unpickling import plain, unpickle
+from oodgate.model.unpickling import is_name, plain, unpickle
 
 SAVE_THE_WEIGHTS = "save the timm model's weights with torch.save(model.state_dict(), 'weights.pth'), and give that"
 
@@ -39,7 +39,7 @@ class Checkpoint:
             f"{prefix}{key}": value
             for prefix, entries in dicts.items()
             for key, value in entries.items()
-            if isinstance(value, Tensor)
+            if isinstance(value, Tensor) and is_name(key)
         }
         has_weights = any(name.endswith(".weight") for name in tensors)
         if not has_weights and any("_modules" in entries for entries in dicts.values()):
@@ -92,5 +92,5 @@ def _dicts_in(content: object) -> Iterator[tuple[str, dict[Any, Any]]]:
                 seen.add(id(entries))
                 yield prefix, entries
                 if "_modules" not in entries:
-                    deeper += [(f"{prefix}{key}.", item) for key, item in entries.items()]
+                    deeper += [(f"{prefix}{key}.", item) for key, item in entries.items() if is_name(key)]
         level = deeper

@@ -25,7 +25,7 @@ def read_config(folder: Path) -> dict[str, Any]:
         raise ModelError(f"{folder} has no {CONFIG}: give the architecture as --model, and the file as --checkpoint.")
     try:
         config = msgspec.json.decode(read_text(path), type=dict[str, Any])
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, RecursionError) as error:
         raise ModelError(f"{path} is not a JSON object: {error}") from error
     if "architecture" not in config and config.keys() & {"model_type", "architectures"}:
         raise ModelError(f"{folder} {NOT_TIMM}")

@@ -10,8 +10,9 @@ from oodgate.errors import ModelError
 from oodgate.model.labels import NAME_KEYS, ClassNames, in_class_order, names_from
 from oodgate.text_files import column_name, read_text, table_rows
 
+_MOST_COLUMNS = 100
 _NUMBER_FIRST = re.compile(r"(?P<number>\d+)(?P<mark>\s*[:.,;)=]\s*|\s+-\s+|\s+)(?P<name>\S.*)")
-_NUMBER_LAST = re.compile(r"(?P<name>.*?\S)(?P<mark>\s*[:,;=\t]\s*)(?P<number>\d+)")
+_NUMBER_LAST = re.compile(r"(?P<name>.*?\S)(?P<mark>\s*+[:,;=]\s*+| *+\t\s*+)(?P<number>\d++)")
 _WORDNET = re.compile(r"(n\d{8})[\s,;:]+(\S.*)")
 _NAME_COLUMNS = "classname", "labelname", "name", "label", "class", "category", "classes", "labels", "names"
 _NUMBER_COLUMNS = "index", "idx", "id", "classid", "classindex", "labelid", "number"
@@ -37,7 +38,7 @@ def read_labels(path: Path) -> ClassNames:
 def _from_json(text: str, path: Path) -> ClassNames:
     try:
         content = msgspec.json.decode(text)
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, RecursionError) as error:
         raise ModelError(f"{path} is not JSON: {error}") from error
     inner = [content.get(key) for key in NAME_KEYS] if isinstance(content, dict) else []
     for names in filter(None, map(names_from, [*inner, content])):
@@ -87,5 +88,5 @@ def _columns(rows: list[list[str]]) -> dict[str, list[str]]:
         if set(map(column_name, row)) & {*_NAME_COLUMNS, *_NUMBER_COLUMNS}:
             headings, rows = dict(enumerate(map(column_name, row))), rows[number + 1 :]
             break
-    columns = enumerate(itertools.zip_longest(*rows, fillvalue=""))
+    columns = enumerate(itertools.islice(itertools.zip_longest(*rows, fillvalue=""), _MOST_COLUMNS))
     return {headings.get(place) or str(place): list(cells) for place, cells in columns if any(cells)}

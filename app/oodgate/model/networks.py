@@ -21,7 +21,12 @@ from oodgate.model.weights import Architecture, WeightSet, network_with, weight_
 LOCAL = "local-dir:"
 ACTIVATION_KEY = "head_activation"  # in a model folder's config, where its head is one that timm cannot build
 
+_COUNTS_BLOCKS = re.compile(r"depths?|layers|(num_)?blocks")
 _NOT_ABOUT_SHAPE = re.compile(r"pretrained.*|checkpoint_path|cache_dir|device|dtype|num_classes")
+
+
+class _OtherWeightsError(ModelError):
+    """Weights were found, and they are not those that a bundle was fitted on."""
 
 
 def timm_name(given: str) -> str:
@@ -74,13 +79,14 @@ def recorded(record: ModelRecord, bundled_at: Path) -> Any:
         return _with_hash(with_own_weights(f"{LOCAL}{bundled_at}"), record)
     with _explained(record.name):
         places = list(hub.places_to_try(record.name, record.hub_commit))
-    problem = None
+    problems = []
     for place, may_download in places:
         try:
             with hub.downloads(allowed=may_download):
                 return _with_hash(with_own_weights(record.name, from_hub=place), record)
         except ModelError as error:
-            problem = error
+            problems.append(error)
+    problem = next((error for error in problems if isinstance(error, _OtherWeightsError)), problems[-1])
     raise ModelError(
         f"{problem}\nThe bundle does not carry these weights. On a machine that has them, add them with "
         "`oodgate calibrate --bundle BUNDLE --bundle-weights --out NEW`."
@@ -101,7 +107,7 @@ def weights_hash(network: torch.nn.Module) -> str:
 def _with_hash(network: Any, record: ModelRecord) -> Any:
     found = weights_hash(network)
     if found != record.weights_sha256:
-        raise ModelError(
+        raise _OtherWeightsError(
             f"The weights of {record.name} have the hash {found}, but the bundle was fitted on "
             f"{record.weights_sha256}. Its threshold does not hold for other weights."
         )
@@ -145,6 +151,10 @@ def _arguments_in(checkpoint: Checkpoint, name: str) -> dict[str, Any]:
         arguments["in_chans"] = min(channels) if min(channels) != 3 else None
     extra = json.loads(json.dumps(checkpoint.setting("model_kwargs") or {}))
     arguments |= {key: value for key, value in extra.items() if not _NOT_ABOUT_SHAPE.fullmatch(key)}
+    for key, value in arguments.items():
+        blocks = value if isinstance(value, list) else [value]
+        if _COUNTS_BLOCKS.fullmatch(key) and any(isinstance(n, int) and n > len(checkpoint.tensors) for n in blocks):
+            raise ModelError(f"{checkpoint.path} asks for more {key} than it has weights for.")
     return {key: value for key, value in arguments.items() if value is not None}
 
 

@@ -4,8 +4,12 @@ torch's own safe mode refuses a whole file for one object that it does not know,
 settings. Here every name that a pickle asks for is a harmless stand-in, so nothing is ever imported or called.
 """
 
+import io
 import pickle
+import sys
 import types
+import zipfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,6 +17,10 @@ import numpy as np
 import torch
 
 _DEEPEST = 8
+_MOST_REPEATED_VALUES = 2**12
+_MOST_SETTING_BYTES = 2**23  # about ten times the names of ImageNet's 21,000 classes
+_MOST_INFLATION = 10
+_NESTING_CODES = pickle.TUPLE + pickle.TUPLE1 + pickle.TUPLE2 + pickle.TUPLE3 + pickle.FROZENSET
 _NUMPY_KINDS = "biufU"  # numbers and text; an array of objects must never be built from bytes
 
 
@@ -46,7 +54,7 @@ class Inert(dict[Any, Any]):
 
 class _NumpyType:
     def __init__(self, code: str, *_: object) -> None:
-        self.dtype = np.dtype(str(code))
+        self.dtype = np.dtype(str.strip(code))
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self.dtype = self.dtype.newbyteorder(state[1])
@@ -68,12 +76,49 @@ class _NumpyArray(list[Any]):
         self[:] = numpy_type.values(data)
 
 
-class _Unpickler(pickle.Unpickler):
+class _Tuple(tuple[Any, ...]):
+    """Is not looked into when hashed or shown. A few bytes can nest a tuple in itself a billion times."""
+
+    __slots__ = ()
+    __hash__, __repr__ = object.__hash__, object.__repr__
+
+
+def _tensor(storage: Any, offset: int, shape: tuple[int, ...], strides: tuple[int, ...], *_: object) -> object:
+    """Stays within the values that were saved, where torch would make room for any number."""
+    saved = torch._utils._rebuild_tensor(storage, 0, (storage._size(),), (1,))
+    tensor = saved.as_strided(shape, strides, offset)
+    return tensor if tensor.numel() <= max(len(saved), _MOST_REPEATED_VALUES) else None
+
+
+def _then_sealed(load: Callable[[Any], None]) -> Callable[[Any], None]:
+    def load_sealed(unpickler: Any) -> None:
+        load(unpickler)
+        unpickler.stack[-1] = _Tuple(unpickler.stack[-1])
+
+    return load_sealed
+
+
+class _Unpickler(pickle._Unpickler):
+    """Builds on the one in Python, since the one in C sets aside as much memory as a pickle asks for."""
+
+    dispatch = pickle._Unpickler.dispatch | {pickle.BYTEARRAY8[0]: pickle._Unpickler.dispatch[pickle.BINBYTES8[0]]}
+    dispatch |= {code: _then_sealed(load) for code, load in dispatch.items() if code in _NESTING_CODES}
+
+    def load(self) -> Any:
+        torchs_own = self.persistent_load
+
+        def storage_only(saved: Any) -> Any:
+            # For a module's class, torch would write a patch of its source, at a path that the file chooses.
+            return torchs_own(saved) if saved[0] in ("storage", b"storage") else Inert
+
+        self.persistent_load = storage_only  # type: ignore[assignment, method-assign]
+        return super().load()
+
     def find_class(self, module: str, name: str) -> Any:
         # A pickle can set attributes on what it is given, so each of these is made afresh.
         match module.partition(".")[0], name:
             case "torch", "_rebuild_tensor_v2" | "_rebuild_tensor":
-                return lambda *given: torch._utils._rebuild_tensor(*given[:4])
+                return lambda *given: _tensor(*given)
             case "torch", "_rebuild_parameter" | "_rebuild_parameter_with_state":
                 return lambda tensor, *_: tensor
             case "_codecs", "encode":
@@ -93,27 +138,50 @@ _PICKLE = types.SimpleNamespace(
 
 
 def unpickle(path: Path) -> object:
-    """Tensors and plain values, in dicts and lists. Raises ValueError for TorchScript, which torch would run."""
+    """Returns tensors and plain values, in dicts and lists. Raises ValueError for TorchScript, which torch would run."""
     with path.open("rb") as file:
-        if torch.serialization._is_zipfile(file):
-            with torch.serialization._open_zipfile_reader(file) as archive:
-                if torch.serialization._is_torchscript_zip(archive):
-                    raise ValueError("it is a TorchScript program, which is never run")
-            file.seek(0)
-        return torch.load(file, "cpu", pickle_module=_PICKLE, weights_only=False)
+        is_archive = file.read(4) == b"PK\3\4"
+    if is_archive:
+        with zipfile.ZipFile(path) as archive:
+            members = archive.infolist()
+        # torch's own reader must say, since two readers can see different members in one crafted archive.
+        if "constants.pkl" in torch._C.PyTorchFileReader(str(path)).get_all_records():
+            raise ValueError("it is a TorchScript program, which is never run")
+        if sum(member.file_size for member in members) > _MOST_INFLATION * path.stat().st_size:
+            raise ValueError("it unpacks to far more than weights do")
+    # Given any other real file, torch would try to unpack it to disk as a tar archive.
+    with path.open("rb") if is_archive else io.BytesIO(path.read_bytes()) as source:
+        return torch.load(source, "cpu", pickle_module=_PICKLE, weights_only=False)
 
 
-def plain(value: Any, depth: int = _DEEPEST) -> Any:
-    """A small saved setting as JSON would hold it."""
-    if depth == 0:
+def plain(setting: object) -> Any:
+    """Returns a small saved setting as JSON would hold it, and None for a large one."""
+    room = _MOST_SETTING_BYTES
+
+    def convert(value: Any, depth: int) -> Any:
+        nonlocal room
+        room -= sys.getsizeof(value) if isinstance(value, str) else 32
+        if room < 0:
+            raise OverflowError
+        match value if depth else None:
+            case {"_val": inner} | {"_content": inner}:  # how OmegaConf wraps its values and containers
+                return convert(inner, depth - 1)
+            case dict():
+                return {convert(key, 1): convert(item, depth - 1) for key, item in value.items() if is_name(key)}
+            case list() | tuple():
+                return [convert(item, depth - 1) for item in value]
+            case torch.Tensor():
+                return convert(value.flatten().tolist(), 2)
+            case str() | int() | float():
+                return value
         return None
-    match value:
-        case {"_val": inner} | {"_content": inner}:  # how OmegaConf wraps its values and containers
-            return plain(inner, depth - 1)
-        case dict():
-            return {key: plain(item, depth - 1) for key, item in value.items()}
-        case list() | tuple():
-            return [plain(item, depth - 1) for item in value]
-        case torch.Tensor():
-            return value.flatten().tolist()
-    return value
+
+    try:
+        return convert(setting, _DEEPEST)
+    except OverflowError:
+        return None
+
+
+def is_name(key: object) -> bool:
+    """Whether a saved key is one that a trainer would use."""
+    return len(key) < 1000 if isinstance(key, str) else isinstance(key, int) and abs(key) < 2**63

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from oodgate.bundle.manifest import CALIBRATION, DOUBT, FINGERPRINTS, REFERENCE_FOLDER, BackendRecord, Manifest, Promise
 from oodgate.bundle.reader import Bundle, calibration_in
-from oodgate.bundle.writer import check_destination, drafting, seal
+from oodgate.bundle.writer import drafting, seal
 from oodgate.engine.backends import Needs
 from oodgate.engine.devices import resolve_device
 from oodgate.engine.selection import backend_for_calibrating
@@ -52,9 +52,12 @@ class CalibrateRequest:
 
 
 def calibrate(request: CalibrateRequest) -> Manifest:
-    bundle = Bundle.open(request.bundle)
-    check_destination(request.out, force=request.force)
-    manifest = bundle.manifest
+    with drafting(request.out, force=request.force) as draft:
+        return _calibrate(Bundle.open(request.bundle).copy_to(draft), request)
+
+
+def _calibrate(bundle: Bundle, request: CalibrateRequest) -> Manifest:
+    manifest, draft = bundle.manifest, bundle.path
     detector = request.detector or manifest.detector
     rate = request.false_alarm_rate or manifest.promise.false_alarm_rate
     error_rate = manifest.error_rate if request.error_rate is None else request.error_rate or None
@@ -80,15 +83,13 @@ def calibrate(request: CalibrateRequest) -> Manifest:
 
     distinct = len(calibration_in(table, detector).views[0])
     samples = msgspec.structs.replace(manifest.samples, calibration=distinct)
-    with drafting(request.out, force=request.force) as draft:
-        bundle.copy_to(draft)
-        save_file(table, draft / CALIBRATION)
-        if request.bundle_weights:
-            manifest = _with_weights(Bundle(bundle.path, manifest), draft)
-        changes = {"detector": detector, "promise": promise, "error_rate": error_rate, "samples": samples}
-        sealed = seal(draft, msgspec.structs.replace(manifest, **changes))
-        refuse_if_useless(sealed)
-        sealed.error_bound()
+    save_file(table, draft / CALIBRATION)
+    if request.bundle_weights:
+        manifest = _with_weights(Bundle(bundle.path, manifest), draft)
+    changes = {"detector": detector, "promise": promise, "error_rate": error_rate, "samples": samples}
+    sealed = seal(draft, msgspec.structs.replace(manifest, **changes))
+    refuse_if_useless(sealed)
+    sealed.error_bound()
     return sealed.manifest
 
 
@@ -120,6 +121,8 @@ def _scored(
     backend = backend_for_calibrating(classifier, needs, bundle.int8_model)
     with ProgressRunner(backend) as runner:
         extracted = extract(runner, images.paths, "Calibration images")
+        if not request.trust_images:
+            extracted.refuse_dead_frames()
         fit_images = Fingerprints.load(bundle.path / FINGERPRINTS, request.duplicate_similarity)
         chosen = CalibrationSet.apart_from(fit_images, extracted, rate)
         mapper = load_heat_mapper(bundle, classifier.backbone)

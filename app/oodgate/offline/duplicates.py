@@ -31,6 +31,10 @@ def sketch(pixels: Tensor, pooled: Tensor) -> Tensor:
     return torch.cat([pooled @ _projection(pooled.shape[1], pooled.device), thumbnails.flatten(1)], 1)
 
 
+def thumbnails_in(sketches: Tensor) -> Tensor:
+    return sketches[:, _FEATURE_WIDTH:]
+
+
 @functools.cache
 def _projection(width: int, device: torch.device) -> Tensor:
     # Bundles store the results, and NumPy promises never to change what RandomState draws.

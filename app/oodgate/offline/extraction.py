@@ -17,7 +17,8 @@ from oodgate.engine.runtimes.base import Encoded, stacked
 from oodgate.engine.task import Task
 from oodgate.errors import Failure, OodgateError
 from oodgate.imaging.decode import Pixels
-from oodgate.offline.duplicates import SKETCH_WIDTH, sketch
+from oodgate.offline.dead_frames import exposures, refuse_dead_frames
+from oodgate.offline.duplicates import SKETCH_WIDTH, sketch, thumbnails_in
 from oodgate.offline.progress import ProgressRunner
 from oodgate_detectors.features import Features
 from oodgate_detectors.store import FeatureStore
@@ -30,6 +31,7 @@ class Row(NamedTuple):
     stage: Tensor
     reference: Tensor
     sketch: Tensor
+    exposure: Tensor
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Extracted:
     paths: list[Path]
     store: FeatureStore
     sketches: Tensor
+    exposures: Tensor
 
     def __len__(self) -> int:
         return len(self.store)
@@ -46,6 +49,9 @@ class Extracted:
     @cached_property
     def predicted(self) -> NDArray[np.int64]:
         return np.concatenate([features.logits.argmax(1).numpy() for features in self.chunks()])
+
+    def refuse_dead_frames(self) -> None:
+        refuse_dead_frames(self.paths, self.exposures, thumbnails_in(self.sketches))
 
     def chunks(self, rows: Tensor | None = None) -> Iterable[Features]:
         return self.store.chunks(torch.arange(len(self)) if rows is None else rows)
@@ -80,9 +86,10 @@ def spread(items: list[T], most: int) -> list[T]:
 
 def _read_rows(runner: ProgressRunner) -> Read[Row]:
     def read(tasks: list[Task], encoded: Encoded) -> list[Row | Failure]:
-        sketches = sketch(stacked([task.decoded for task in tasks], encoded.pooled.device), encoded.pooled)
+        pixels = stacked([task.decoded for task in tasks], encoded.pooled.device)
+        looks = sketch(pixels, encoded.pooled), exposures(pixels, runner.backend.classifier.preprocessing)
         finite = (encoded.pooled.sum(1) + encoded.stage.sum(1) + encoded.reference.sum(1)).isfinite().tolist()
-        rows = map(Row, encoded.pooled.cpu(), encoded.stage.cpu(), encoded.reference.cpu(), sketches.cpu())
+        rows = map(Row, *(part.cpu() for part in (encoded.pooled, encoded.stage, encoded.reference, *looks)))
         return [row if is_finite else NOT_FINITE for row, is_finite in zip(rows, finite, strict=True)]
 
     return read
@@ -91,9 +98,10 @@ def _read_rows(runner: ProgressRunner) -> Read[Row]:
 def _collect(runner: ProgressRunner, results: Iterable[tuple[Path, Row | Failure]], most: int) -> Extracted:
     head = runner.backend.classifier.backbone.head
     paths, store, sketches = list[Path](), FeatureStore(head), torch.empty(most, SKETCH_WIDTH)
+    exposures = torch.empty(most, 2)
     for path, row in results:
         if isinstance(row, Row):
-            sketches[len(paths)] = row.sketch
+            sketches[len(paths)], exposures[len(paths)] = row.sketch, row.exposure
             paths.append(path)
             store.append(Features(row.pooled[None], row.stage[None], head, row.reference[None]))
-    return Extracted(paths, store, sketches[: len(paths)])
+    return Extracted(paths, store, sketches[: len(paths)], exposures[: len(paths)])

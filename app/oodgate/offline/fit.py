@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from oodgate.bundle import manifest as layout
 from oodgate.bundle.manifest import DOUBT, HeatMapCheck, Manifest, Precision, Samples
-from oodgate.bundle.writer import check_destination, drafting, seal
+from oodgate.bundle.writer import drafting, seal
 from oodgate.engine.backends import Needs
 from oodgate.engine.devices import resolve_device
 from oodgate.engine.selection import backend_for_calibrating
@@ -64,6 +64,7 @@ class FitRequest:
     false_alarm_rate: float
     error_rate: float | None
     duplicate_similarity: float
+    trust_images: bool
     precision: Precision
     device: str
     out: Path
@@ -73,15 +74,14 @@ class FitRequest:
 def fit(request: FitRequest) -> Manifest:
     # Whatever can be refused is refused before the long work starts.
     names = [method_named(name).name for name in dict.fromkeys([request.detector, DOUBT, *(request.only or METHODS)])]
-    check_destination(request.out, force=request.force)
-    device, rate = resolve_device(request.device, request.precision), request.false_alarm_rate
-    sets = _image_sets(request)
-    if request.error_rate:
-        refuse_unlabelled(sets[-1])
-    outlier_files = spread(ImageSet.read(request.outliers).paths, _MAX_OUTLIERS) if request.outliers else []
-    classifier, used = _classifier(request, sets)
-
     with drafting(request.out, force=request.force) as draft:
+        device, rate = resolve_device(request.device, request.precision), request.false_alarm_rate
+        sets = _image_sets(request)
+        if request.error_rate:
+            refuse_unlabelled(sets[-1])
+        outlier_files = spread(ImageSet.read(request.outliers).paths, _MAX_OUTLIERS) if request.outliers else []
+        classifier, used = _classifier(request, sets)
+
         if request.reference:
             classifier.backbone.reference = Reference.load(
                 request.reference, draft / layout.REFERENCE_FOLDER, bundle_weights=request.bundle_weights
@@ -97,6 +97,8 @@ def fit(request: FitRequest) -> Manifest:
         with ProgressRunner(backend) as runner:
             titles = "Fit images", "Calibration images"
             extracted = [extract(runner, images.paths, title) for images, title in zip(sets, titles, strict=False)]
+            for read in () if request.trust_images else extracted:
+                read.refuse_dead_frames()
             classifier, labels = _checked_against_labels(classifier, sets, extracted)
             images, sides = extracted[0], _split(request, sets[0], extracted, used)
             paths = [images.paths[row] for row in sides.fit_rows.tolist()]

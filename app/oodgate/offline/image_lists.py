@@ -37,9 +37,8 @@ def read_list(source: Path) -> list[Entry]:
     rows = [dict(enumerate(row)) for row in _rows("\n".join(lines), layout.delimiter)]
     paths = [row.get(layout.path_column, "") for row in rows]
     # What stands above the first file is a title or a heading.
-    first = next(
-        n for n, cell in enumerate(paths) if _is_file(layout.base, cell) or re.search(r"\.[a-zA-Z]{3,4}$", cell)
-    )
+    files = (n for n, cell in enumerate(paths) if _is_file(layout.base, cell) or re.search(r"\.[a-zA-Z]{3,4}$", cell))
+    first = next(files, 0)
     label, group = _columns(rows[first - 1] if first else {}, layout.path_column, source)
     return [
         # pandas writes whole numbers as 3.0 in a column that has gaps.

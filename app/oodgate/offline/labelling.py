@@ -14,12 +14,14 @@ from oodgate.offline.image_sets import ImageSet
 from oodgate_detectors.fitset import UNLABELLED
 
 _Names = tuple[str, ...]  # an image's folders, or its label
+_LEAST_AGREEMENT = 0.25
 
 
 def refuse_strangers(images: ImageSet, classes: ClassNames) -> None:
-    """What can be refused before the classifier has seen any image."""
-    if not classes.are_numbers:
-        _by_name(images, classes)
+    """Refuses the folders and labels that are plainly no classes, before the classifier has seen any image."""
+    found = {} if classes.are_numbers else _by_name(images, classes)
+    if found and _surely_classes(images, found):
+        _refuse_unmatched(images, found, classes)
 
 
 def refuse_unlabelled(images: ImageSet) -> None:
@@ -33,7 +35,12 @@ def refuse_unlabelled(images: ImageSet) -> None:
 def labels_of(images: ImageSet, paths: Sequence[Path], classes: ClassNames, predicted: Classes) -> Classes:
     """A class or UNLABELLED for each path. The predictions settle whether numbers count from 0 or from 1."""
     found = {} if classes.are_numbers else _by_name(images, classes)
-    found = found or _by_number(images, paths, classes, predicted)
+    labels = _for_paths(found, images, paths)
+    # One folder among many may share a class's name by chance, but then its images are not of that class.
+    if not (found and (_surely_classes(images, found) or accuracy(labels, predicted) >= _LEAST_AGREEMENT)):
+        found = _by_number(images, paths, classes, predicted)
+    if found:
+        _refuse_unmatched(images, found, classes)
     return _for_paths(found, images, paths)
 
 
@@ -63,8 +70,6 @@ def _by_name(images: ImageSet, classes: ClassNames) -> dict[_Names, int]:
             if name in exact or _fold(name) in folded:
                 found[names] = exact[name] if name in exact else folded[_fold(name)]
                 break
-    if found:
-        _refuse_unmatched(images, found, classes)
     return found
 
 
@@ -82,17 +87,28 @@ def _by_number(images: ImageSet, paths: Sequence[Path], classes: ClassNames, pre
         found = whole[0]
     elif not (images.names_are_labels or beats_chance(_for_paths(found, images, paths), predicted)):
         return {}  # they number days or cameras
-    _refuse_unmatched(images, found, classes)
+    if images.names_are_labels:
+        _refuse_unmatched(images, found, classes)
     return found
 
 
-def _refuse_unmatched(images: ImageSet, found: dict[_Names, int], classes: ClassNames) -> None:
+def _surely_classes(images: ImageSet, found: dict[_Names, int]) -> bool:
+    return images.names_are_labels or len(_strangers(images, found)) <= len(set(found.values()))
+
+
+def _strangers(images: ImageSet, found: dict[_Names, int]) -> set[str]:
+    """Returns the outermost folders, or the labels, that name no class and hold none."""
     parents = {names[:depth] for names in found for depth in range(1, len(names) + 1)}
     strangers = set()
     for names in set(images.names.values()) - found.keys() - {()}:
         depth = next((depth for depth in range(1, len(names)) if names[:depth] not in parents), len(names))
         strangers.add("/".join(names[:depth]))
-    if not strangers or (len(strangers) > len(set(found.values())) and not images.names_are_labels):
+    return strangers
+
+
+def _refuse_unmatched(images: ImageSet, found: dict[_Names, int], classes: ClassNames) -> None:
+    strangers = _strangers(images, found)
+    if not strangers:
         return
     shown = ", ".join(map(repr, sorted(strangers)[:10]))
     known = ", ".join(map(repr, classes.labels[:10])) + (" and more" if len(classes.labels) > 10 else "")

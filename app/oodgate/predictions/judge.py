@@ -37,7 +37,7 @@ class Judge:
         self.threshold = self.calibration.threshold(self.manifest.promise.false_alarm_rate)
         self._parts = bundle.part_calibrations(self.manifest.detector)
         self.terms_for = functools.lru_cache(64)(self._terms_for)
-        self.terms = self.terms_for(None, self.manifest.error_rate)
+        self.terms = self.terms_for(None, None)
 
     def _terms_for(self, false_alarm_rate: float | None, error_rate: float | None) -> Terms:
         """None means the bundle's own rate."""

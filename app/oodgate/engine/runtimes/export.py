@@ -77,7 +77,10 @@ def quantise(classifier: Classifier, images: list[Pixels]) -> Any:
 
 
 def save(model: Any, path: Path) -> None:
-    openvino.save_model(model, path, compress_to_fp16=False)
+    try:
+        openvino.save_model(model, path, compress_to_fp16=False)
+    except RuntimeError as error:
+        raise OSError(f"Cannot write {path}. Is the disk full?") from error
 
 
 def _checksum(folder: Path) -> str:
