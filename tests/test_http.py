@@ -61,7 +61,7 @@ def test_api_keys_guard_all_but_health_checks_metrics_and_the_docs(default_serve
     with httpx.Client(base_url=default_server.url) as stranger:
         for path in "/healthz", "/readyz", "/metrics", "/v2/health/ready", "/docs", "/openapi.json":
             assert stranger.get(path).status_code == 200
-        for path in "/info", "/docs/other", "/predict", "/explain", "/v2/models/oodgate":
+        for path in "/info", "/other", "/predict", "/explain", "/v2/models/oodgate":
             assert stranger.get(path).status_code == 401
         for header, status in (
             ("Bearer first-key", 200),

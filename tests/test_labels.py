@@ -119,10 +119,15 @@ def test_the_deepest_folder_that_names_a_class_labels_an_image():
     assert labels(folders, ["apple", "granny smith", "café au lait", "A", "a"]) == [1, 0, 2, 4, 3, -1]
 
 
-def test_a_folder_that_names_no_class_is_an_error_when_most_do():
+def test_a_folder_that_names_no_class_is_an_error_when_others_are_classes():
     with pytest.raises(OodgateError, match="No class is named 'Fruit/Kiwi' in"):
         labels(["Fruit/Apple", "Fruit/Pear", "Fruit/Kiwi/1", "Fruit/Kiwi/2"], ["apple", "pear"])
-    assert labels(["monday", "tuesday", "apple"], ["apple", "pear"]) == [-1, -1, 0]
+    with pytest.raises(OodgateError, match="No class is named 'pare', 'plumb' in"):
+        labels(["apple", "pare", "plumb"], ["apple", "pear", "plum"], [0, 1, 2])
+
+
+def test_a_folder_that_shares_a_classs_name_by_chance_gives_no_labels():
+    assert labels(["monday", "tuesday", "orange"], ["orange", "pear"], [1, 1, 1]) == [-1, -1, -1]
 
 
 @pytest.mark.parametrize("names", [list("012"), list("abc")])

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import gzip
+import itertools
 import json
 import tracemalloc
 from urllib.request import urlopen
@@ -40,13 +41,12 @@ INFER = "/v2/models/oodgate/infer"
         {"content": PHOTO, "headers": {"Content-Type": "application/json"}},
         {"content": PHOTO, "headers": {"Content-Type": "multipart/form-data"}},
         {"content": iter([PHOTO[:1], PHOTO[1:]])},
-        {"files": {"file": ("née.png", PHOTO, "text/plain")}, "data": {"note": "x"}},
+        {"files": {"file": ("née.png", PHOTO, "text/plain")}},
         {"files": {"image": PHOTO}},
         {"files": {"upload[]": (None, PHOTO)}},
-        {"files": {"file": PHOTO, "attachment": TEXT}},
         *({"content": FORM, "headers": {"Content-Type": wrong}} for wrong in WRONG_TYPES),
         {"content": json.dumps({"image": BASE64}), "headers": {"Content-Type": "multipart/form-data"}},
-        {"json": {"image": BASE64, "camera": 7, "box": {"top": 0.5}, "false_alarm_rate": None}},
+        {"json": {"image": BASE64, "false_alarm_rate": None}},
         {"json": {"image": BASE64}},
         {"json": {"image": f"data:image/png;base64,{BASE64}"}},
         {"json": {"image": base64.encodebytes(PHOTO + b"\0").decode().replace("\n", "\r\n")}},
@@ -72,6 +72,7 @@ def test_every_form_of_body_gives_the_same_prediction(app, request_):
         ("/predict", {"json": {"picture": BASE64}}, (422, "missing_field")),
         ("/predict", {"files": {"note": (None, "text")}}, (422, "missing_field")),
         ("/predict", {"files": {"front": PHOTO, "back": PHOTO}}, (422, "multiple_images")),
+        ("/predict", {"files": {"file": PHOTO, "attachment": TEXT}}, (422, "invalid_parameter")),
         ("/predict", {"files": [("file", PHOTO)] * 2}, (422, "multiple_images")),
         ("/predict", {"content": b"x", "headers": {"Content-Type": "multipart/form-data"}}, (400, "invalid_multipart")),
         ("/predict", {"content": bytes(2**26 + 1)}, (413, "too_many_bytes")),
@@ -121,7 +122,7 @@ def with_option(name, value):
     return [
         ("/predict", {"params": {name: value}, "content": PHOTO}),
         ("/predict", {"json": {"image": BASE64, name: value}}),
-        ("/explain", {"json": {"image": BASE64, "options": {name: value}}}),
+        ("/explain", {"json": {"image": BASE64, name: value}}),
         ("/predict", {"files": {"file": PHOTO}, "data": {name: value}}),
         ("/predict/batch", {"json": {"images": [BASE64], name: value}}),
         (INFER, {"json": {"inputs": [TENSOR], "parameters": {name: value}}}),
@@ -136,8 +137,8 @@ def test_a_rate_is_honoured_wherever_it_is_sent(app, path, request_):
     assert (outputs or reply.get("results", [reply])[0])["false_alarm_rate"] == 0.25
 
 
-@pytest.mark.parametrize("name", ["falseAlarmRate", "false-alarm-rate", "false_alarms", "false_positive_rate", "top_k"])
-def test_a_misspelt_option_is_refused_wherever_it_is_sent(app, name):
+@pytest.mark.parametrize("name", ["falseAlarmRate", "false-alarm-rate", "false_alarms", "top_k", "camera", "options"])
+def test_an_unknown_option_is_refused_wherever_it_is_sent(app, name):
     for path, request in with_option(name, 2):
         response = app.post(path, **request)
         assert (response.status_code, f"There is no option '{name}'" in response.text) == (422, True)
@@ -214,9 +215,33 @@ def test_a_compressed_body_counts_at_its_true_size(in_process):
         whole = gzip.compress(PHOTO.ljust(2**20, b"\0"))
         assert post(whole).json()["ood_score"] == same_score(app.post("/predict", content=PHOTO).json()["ood_score"])
         assert error_of(post(gzip.compress(PHOTO.ljust(2**20 + 1, b"\0")))) == (413, "too_many_bytes")
-        assert [error_of(post(body)) for body in (whole[:-9], whole * 2, PHOTO, b"")] == [(400, "bad_request")] * 4
+        assert [error_of(post(body)) for body in (whole[:-9], gzip.compress(PHOTO) + b"junk", PHOTO, b"")] == [(400, "bad_request")] * 4
         assert error_of(post(whole, "br")) == (415, "unsupported_format")
         assert app.metric("oodgate_queue_pressure") < 0.01
+
+
+def test_a_gzip_body_may_have_several_members(app):
+    body = b"".join(map(gzip.compress, (PHOTO[:100], b"", PHOTO[100:])))
+    reply = app.post("/predict", content=body, headers={"Content-Encoding": "gzip"}).json()
+    assert reply["ood_score"] == same_score(app.post("/predict", content=PHOTO).json()["ood_score"])
+
+
+@pytest.mark.parametrize("root_path", ["", "/predict", "/explain", "/info", "/v2", "/readyz", "/docs", "/predict/batch"])
+def test_no_prefix_or_spelling_opens_a_route_that_needs_a_key(in_process, root_path):
+    closed = "/predict", "/explain", "/predict/batch", "/info", INFER, "/v2/models/oodgate/ready", "/v2"
+    spellings = "{}", "{}/", "/{}", root_path + "{}", "/docs/..{}", "/readyz/%2e%2e{}", "{}?/healthz"
+    with in_process.front(root_path=root_path, api_keys="key") as client:
+        for path, spelling, method in itertools.product(closed, spellings, ("GET", "POST")):
+            response = client.request(method, f"http://testserver{spelling.format(path)}", content=PHOTO)
+            assert response.status_code == 401 or response.text == client.get(f"{root_path}/").text
+        assert client.get(f"{root_path}/readyz").status_code == 200
+        assert client.post(f"{root_path}/predict", content=PHOTO, headers={"Authorization": "Bearer key"}).is_success
+
+
+def test_a_caller_that_waits_to_send_is_told_to_reconnect_only_when_refused(app):
+    expecting = {"content": PHOTO, "headers": {"Expect": "100-continue"}}
+    assert app.post("/predict?top=0", **expecting).headers["connection"] == "close"
+    assert "connection" not in app.post("/predict", **expecting).headers
 
 
 def test_only_an_explanation_that_asks_gets_a_preview(app):
