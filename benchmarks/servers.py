@@ -108,7 +108,8 @@ class Oodgate(Server):
         port: int | None = None,
     ) -> None:
         port = port or free_port()
-        super().__init__([*command, "serve", "--port", port, "--grace", 0, *options], port, "/readyz", env, cwd, stderr)
+        arguments = [*command, "serve", "--port", port, *options]
+        super().__init__(arguments, port, "/readyz", {"OODGATE_GRACE": "0", **env}, cwd, stderr)
 
     def processes(self, module: str) -> list[psutil.Process]:
         """Those running `api.process`, `engine.process` or `imaging.worker`."""

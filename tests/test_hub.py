@@ -83,6 +83,13 @@ def test_the_recorded_commit_is_loaded_after_main_has_moved(hub, tmp_path, name)
         networks.recorded(record, tmp_path)
 
 
+def test_cached_weights_with_another_hash_are_named_as_such_offline(hub, tmp_path, monkeypatch):
+    record = msgspec.structs.replace(Classifier.load(MODEL).record, weights_sha256="0" * 64)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(ModelError, match="does not hold for other weights"):
+        networks.recorded(record, tmp_path)
+
+
 @pytest.mark.slow
 def test_a_bundle_that_carries_its_weights_needs_no_hub(hub, tmp_path):
     images = folder_of(tmp_path / "images", map(photo, range(70)))

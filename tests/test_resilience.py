@@ -209,11 +209,19 @@ def test_capture_keeps_rejections_within_its_cap_and_never_fails_a_request(bundl
         "--bundle", bundle, "--fronts", 2, "--capture-dir", folder, "--capture-rate", 1, "--capture-bytes", cap
     ) as server:
         assert predict(server).json()["decision"] == "accept"
-        for seed in range(30):
+        httpx.post(f"{server.url}/predict", content=page_of_text(0))
+        oldest = wait_for(lambda: list(folder.glob("*.png")))[0]
+        annotations = [oldest.with_suffix(suffix) for suffix in (".xml", ".txt", ".mask.png")]
+        for annotation in annotations:
+            annotation.touch()
+        for seed in range(1, 30):
             httpx.post(f"{server.url}/predict", content=page_of_text(seed))
         wait_for(lambda: server.metric("oodgate_captures_total") == 30)
         assert cap / 2 < sum(path.stat().st_size for path in folder.iterdir()) <= cap + 4
         assert (folder / ".mine").exists()
+        assert not oldest.exists()
+        for annotation in annotations:
+            annotation.unlink()  # raises if it was evicted with its image
 
         dropped = server.metric("oodgate_captures_total", result="dropped")
         (folder / ".partial").symlink_to("/dev/full")

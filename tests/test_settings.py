@@ -10,7 +10,8 @@ from oodgate.service import supervisor
     [
         ("OODGATE_API_KEYS", "", "holds no key"),
         ("OODGATE_API_KEYS", " ,\n", "holds no key"),
-        ("OODGATE_API_KEY", "secret", "everyone would be served"),
+        ("OODGATE_API_KEY", "secret", "Set OODGATE_API_KEYS"),
+        ("OODGATE_BUNDEL", "other", "Set OODGATE_BUNDLE"),
         ("OODGATE_PORT", "http", "valid integer"),
         ("OODGATE_BUNDLE", "", "set but empty"),
         ("OODGATE_CORS_ORIGINS", "app.example.com", "a scheme and a host"),
@@ -22,6 +23,12 @@ def test_a_setting_that_would_not_do_what_was_meant_stops_the_start(monkeypatch,
     monkeypatch.setattr(supervisor, "serve", pytest.fail)
     result = CliRunner().invoke(main, ["serve"], env={variable: value})
     assert (result.exit_code, variable in result.output, message in result.output) == (2, True, True)
+
+
+@pytest.mark.parametrize("command", ["serve", "inspect", "check"])
+def test_a_second_bundle_is_refused(monkeypatch, command):
+    monkeypatch.setattr(supervisor, "serve", pytest.fail)
+    assert "--bundle is given 2 times" in CliRunner().invoke(main, [command, "--bundle", ".", "--bundle=.."]).output
 
 
 def test_the_port_variable_that_kubernetes_sets_for_a_service_is_passed_over(monkeypatch):
