@@ -25,7 +25,19 @@ from oodgate.offline.image_sets import ImageSet
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 300))
 EXTREMES = b"\xff" * 8, b"\xff" * 4, b"\0\0\0\x80", b"\x7f\xff\xff\xff", bytes(4), b"\x09\0", b"\x10\0", b"\x11\0"
-WORDS = b"[" * 3000, b'{"0":' * 3000, b"9" * 5000, b"," * 3000, b'"', b"\n", b"\0", b"\r", "\u00b2".encode(), b"1e999", b"-1"
+WORDS = (
+    b"[" * 3000,
+    b'{"0":' * 3000,
+    b"9" * 5000,
+    b"," * 3000,
+    b'"',
+    b"\n",
+    b"\0",
+    b"\r",
+    "\u00b2".encode(),
+    b"1e999",
+    b"-1",
+)
 
 
 def mutants(sample, pieces):

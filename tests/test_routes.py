@@ -215,7 +215,9 @@ def test_a_compressed_body_counts_at_its_true_size(in_process):
         whole = gzip.compress(PHOTO.ljust(2**20, b"\0"))
         assert post(whole).json()["ood_score"] == same_score(app.post("/predict", content=PHOTO).json()["ood_score"])
         assert error_of(post(gzip.compress(PHOTO.ljust(2**20 + 1, b"\0")))) == (413, "too_many_bytes")
-        assert [error_of(post(body)) for body in (whole[:-9], gzip.compress(PHOTO) + b"junk", PHOTO, b"")] == [(400, "bad_request")] * 4
+        assert [error_of(post(body)) for body in (whole[:-9], gzip.compress(PHOTO) + b"junk", PHOTO, b"")] == [
+            (400, "bad_request")
+        ] * 4
         assert error_of(post(whole, "br")) == (415, "unsupported_format")
         assert app.metric("oodgate_queue_pressure") < 0.01
 
@@ -226,7 +228,9 @@ def test_a_gzip_body_may_have_several_members(app):
     assert reply["ood_score"] == same_score(app.post("/predict", content=PHOTO).json()["ood_score"])
 
 
-@pytest.mark.parametrize("root_path", ["", "/predict", "/explain", "/info", "/v2", "/readyz", "/docs", "/predict/batch"])
+@pytest.mark.parametrize(
+    "root_path", ["", "/predict", "/explain", "/info", "/v2", "/readyz", "/docs", "/predict/batch"]
+)
 def test_no_prefix_or_spelling_opens_a_route_that_needs_a_key(in_process, root_path):
     closed = "/predict", "/explain", "/predict/batch", "/info", INFER, "/v2/models/oodgate/ready", "/v2"
     spellings = "{}", "{}/", "/{}", root_path + "{}", "/docs/..{}", "/readyz/%2e%2e{}", "{}?/healthz"
