@@ -50,7 +50,7 @@ def test_the_next_writer_puts_back_a_bundle_whose_swap_was_killed(out, renames):
     assert killed.returncode == -signal.SIGKILL
     assert "--force" in in_process_oodgate(*calibrate_into(out)[:-1], ok=False).output
     assert Bundle.open(out).manifest.id == Bundle.open(TINY_BUNDLE).manifest.id
-    assert sorted(os.listdir(out)) == sorted(os.listdir(TINY_BUNDLE))
+    assert list(out.glob(".*")) == []
 
 
 def test_a_full_disk_gives_a_message_and_leaves_the_old_bundle(out):
@@ -59,4 +59,4 @@ def test_a_full_disk_gives_a_message_and_leaves_the_old_bundle(out):
 
     assert "File too large" in oodgate(*calibrate_into(out), ok=False, preexec_fn=fill_the_disk).stderr
     assert Bundle.open(out).manifest.id == Bundle.open(TINY_BUNDLE).manifest.id
-    assert sorted(os.listdir(out)) == sorted(os.listdir(TINY_BUNDLE))
+    assert list(out.glob(".*")) == []

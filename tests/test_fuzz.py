@@ -163,4 +163,4 @@ def test_loading_a_checkpoint_writes_nothing(tmp_path):
         PatchWriter(file).dump({"model": "here"})
         pickle.dump([], file)
     assert Checkpoint.read(tmp_path / "weights.pth").tensors == {}
-    assert os.listdir(tmp_path) == ["weights.pth"]
+    assert list(tmp_path.iterdir()) == [tmp_path / "weights.pth"]

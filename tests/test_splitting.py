@@ -28,7 +28,7 @@ def holdout(images, fraction, groups=None, used=()):
 
 
 def extracted(sketches):
-    return Extracted([Path(str(row)) for row in range(len(sketches))], range(len(sketches)), sketches)
+    return Extracted([Path(str(row)) for row in range(len(sketches))], range(len(sketches)), sketches, None)
 
 
 def sketches(count, seed=0):

@@ -26,7 +26,7 @@ OUTPUTS = {
 }
 
 
-# Parameters of the protocol and its usual clients. None of them could change a verdict, and any other must be an option.
+# The protocol and its usual clients send these. None could change a verdict, and any other must be an option.
 _PROTOCOLS_OWN = "binary_data_size", "binary_data", "binary_data_output", "content_type", "priority", "timeout"
 
 _Parameters = dict[str, Any] | None

@@ -1,6 +1,5 @@
 """Finding the device to run on, and saying why a GPU cannot be used."""
 
-import ctypes
 import logging
 import platform
 import warnings
@@ -9,6 +8,7 @@ from pathlib import Path
 import torch
 
 from oodgate.bundle.manifest import Precision
+from oodgate.engine.cuda.host import can_load
 from oodgate.engine.cuda.memory import is_out_of_memory
 from oodgate.errors import ModelError
 
@@ -44,14 +44,6 @@ def hardware_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     return f"{platform.machine()} CPU with {torch.backends.cpu.get_cpu_capability()}"
-
-
-def can_load(library: str) -> bool:
-    try:
-        ctypes.CDLL(library)
-    except OSError:
-        return False
-    return True
 
 
 def _why_unusable(device: torch.device) -> str | None:

@@ -138,7 +138,7 @@ _PICKLE = types.SimpleNamespace(
 
 
 def unpickle(path: Path) -> object:
-    """Returns tensors and plain values, in dicts and lists. Raises ValueError for TorchScript, which torch would run."""
+    """Returns tensors and plain values, in dicts and lists. Refuses TorchScript, which torch would run."""
     with path.open("rb") as file:
         is_archive = file.read(4) == b"PK\3\4"
     if is_archive:

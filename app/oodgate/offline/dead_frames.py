@@ -30,7 +30,7 @@ def exposures(pixels: Tensor, preprocessing: Preprocessing) -> Tensor:
 
 
 def refuse_dead_frames(paths: list[Path], exposures: Tensor, thumbnails: Tensor) -> None:
-    """Raises if any image is blank, glared or frozen. Each is judged against its own set, which may be of faint scans."""
+    """Raises if any image is blank, glared or frozen. Each is judged against its set, which may be faint scans."""
     contrast, white = exposures.T
     _, which, counts = thumbnails.unique(dim=0, return_inverse=True, return_counts=True)
     faults = {

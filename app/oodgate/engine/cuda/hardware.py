@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torchcodec
 
-from oodgate.engine.devices import can_load
+from oodgate.engine.cuda.host import can_load
 
 _HARDWARE_BACKEND = 3  # NVJPEG_BACKEND_HARDWARE
 _SUCCESS = 0

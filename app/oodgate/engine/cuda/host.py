@@ -12,6 +12,14 @@ import torch
 _SLEEP_IN_WAITS = 4  # CU_CTX_SCHED_BLOCKING_SYNC
 
 
+def can_load(library: str) -> bool:
+    try:
+        ctypes.CDLL(library)
+    except OSError:
+        return False
+    return True
+
+
 def sleep_while_waiting(device: torch.device) -> None:
     """Stops each wait for the GPU from spinning a core. This reaches the waits inside torch and nvJPEG too."""
     ctypes.CDLL("libcuda.so.1").cuDevicePrimaryCtxSetFlags_v2(device.index, _SLEEP_IN_WAITS)

@@ -30,8 +30,9 @@ core.set_property({"ENABLE_MMAP": False})  # a file replaced under a mapping wou
 
 _MODEL, _CHECKSUM = "model.xml", "sha256"
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
-# Hooks and children, which every module has, and notes of where the network came from.
-_NOT_SETTINGS = {*vars(torch.nn.Module()), "pretrained_cfg", "default_cfg", "had_one_logit", "record"}
+# These say where a network came from. Nor are hooks and children settings, and every module has those.
+_NOTES = "pretrained_cfg", "default_cfg", "_model_args", "pretrained_model_args", "had_one_logit", "record"
+_NOT_SETTINGS = {*vars(torch.nn.Module()), *_NOTES}
 
 
 def export(classifier: Classifier) -> Any:
