@@ -9,7 +9,6 @@ os.environ["PROMETHEUS_MULTIPROC_DIR"] = METRICS_FOLDER.name
 import pytest
 from benchmarks.servers import Oodgate
 from hypothesis import settings
-from playwright.sync_api import sync_playwright
 
 from helpers import ROOT, SMALL_MODEL, downloaded, folder_of, oodgate, photo, program
 from in_process import InProcess
@@ -92,6 +91,8 @@ def default_server(default_model):
 
 @pytest.fixture
 def page():
+    from playwright.sync_api import sync_playwright  # so that the GPU tests run on a machine without it
+
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program("chromium"))
         tab, errors = browser.new_page(), []
