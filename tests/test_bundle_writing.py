@@ -1,6 +1,5 @@
 """Writing a bundle while other things happen: another writer, a kill, a full disk."""
 
-import os
 import resource
 import shutil
 import signal

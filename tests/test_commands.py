@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -70,8 +71,11 @@ def test_calibrate_switches_detector_and_leaves_out_fit_images_and_copies(bundle
     )
 
 
-def test_a_detector_no_better_than_chance_is_refused(data, small_model, tmp_path):
-    images = "--images", data / "flowers5/train", "--calibration", data / "imagenet/test", "--input-size", 160
+def test_a_detector_no_better_than_chance_is_refused(data, small_model, tmp_path, tmp_path_factory):
+    flowers = folder_of(
+        tmp_path_factory.mktemp("flowers"), map(Path.read_bytes, sorted(data.glob("flowers5/train/*/*")))
+    )
+    images = "--images", flowers, "--calibration", data / "imagenet/test", "--input-size", 160
     result = in_process_oodgate(
         "fit", "--model", small_model, *images, "--detector", "bats", "--out", tmp_path / "out", ok=False
     )

@@ -139,18 +139,18 @@ def test_calibrating_on_strange_images_stops_until_they_are_trusted(own_bundle, 
 
 def test_evaluate_says_in_the_terminal_what_is_wrong(own_bundle, tmp_path):
     inliers, outliers = labelled(tmp_path / "id", range(3000, 3090)), tmp_path / "ood"
-    evaluate = "evaluate", "--bundle", own_bundle, "--id", inliers, "--ood", f"blur-1={outliers}"
+    evaluate = "evaluate", "--id", inliers, "--ood", f"blur-1={outliers}", "--bundle"
     folder_of(outliers, map(page_of_text, range(40)))
-    assert "Warning" not in oodgate(*evaluate).stdout
-    assert "Give your --ood set another name" in oodgate(*evaluate, "--corruptions", ok=False).output
+    assert "Warning" not in oodgate(*evaluate, own_bundle).stdout
+    assert "Give your --ood set another name" in oodgate(*evaluate, own_bundle, "--corruptions", ok=False).output
 
     oodgate("calibrate", "--bundle", own_bundle, "--detector", "msp", "--out", tmp_path / "msp")
     vivid = (Image.fromarray(tinted(seed) * np.uint8([1, 0, 0])) for seed in range(4002, 4122, 3))
     folder_of(outliers, map(encoded, vivid))  # the classifier is surer than ever of these
-    assert "auto does clearly better than msp" in oodgate(*evaluate, "--bundle", tmp_path / "msp").stdout
+    assert "auto does clearly better than msp" in oodgate(*evaluate, tmp_path / "msp").stdout
 
     folder_of(inliers / "green", [b"broken", *map(page_of_text, range(20))])
-    said = oodgate(*evaluate, "--json", tmp_path / "out.json").stdout
+    said = oodgate(*evaluate, own_bundle, "--json", tmp_path / "out.json").stdout
     for words in "The promise is broken", "chance explains: 'green' (", "left out of these figures: 1", "on accepted":
         assert words in said
     by_class = json.loads((tmp_path / "out.json").read_text())["false_alarms_by_class"]

@@ -95,7 +95,10 @@ def _clear_drafts(out: Path) -> None:
         draft, previous = scratch / "draft", scratch / "previous"
         if previous.exists() and not (out / MANIFEST).exists():
             new_names = {Path(name).parts[0] for name in _files_listed_in(draft / MANIFEST) or ()}
-            _move_entries([path for path in _entries(out) if path.name in new_names - {path.name for path in draft.iterdir()}], draft)
+            _move_entries(
+                [path for path in _entries(out) if path.name in new_names - {path.name for path in draft.iterdir()}],
+                draft,
+            )
             _move_entries(reversed(_entries(previous)), out)
         shutil.rmtree(scratch)
 

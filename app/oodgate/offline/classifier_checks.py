@@ -122,12 +122,16 @@ def wrong_order(names: list[str], labels: Classes, predicted: Classes) -> str | 
 
 
 def _refuse_wrong_scaling(classifier: Classifier, labelled: dict[Path, int]) -> None:
-    paths, pixels = _decoded(classifier, spread(list(labelled), SAMPLE_IMAGES))
+    paths, pixels = _decoded(classifier, spread(list(labelled), 4 * SAMPLE_IMAGES))
     labels, own = np.array([labelled[path] for path in paths]), classifier.preprocessing
-    now = _predictions(classifier, pixels) == labels
+    sample = spread(list(range(len(paths))), SAMPLE_IMAGES)
     others = [scaling for scaling in _USUAL_SCALINGS if (scaling[0][0], scaling[1][0]) != (own.mean[0], own.std[0])]
-    results = {scaling: _predictions(classifier, pixels, scaling) == labels for scaling in others}
-    (mean, std), then = max(results.items(), key=lambda result: result[1].sum())
+    right = {way: (_predictions(classifier, pixels[sample], way) == labels[sample]).sum() for way in (None, *others)}
+    best = max(right, key=right.__getitem__)
+    if best is None:
+        return
+    # A loss of a few points shows beyond chance only on more images than the sample has.
+    (mean, std), (now, then) = best, (_predictions(classifier, pixels, way) == labels for way in (None, best))
     if chance_of_so_many_gains(now, then) < 0.002:
         raise ModelError(
             f"The classifier seems to have been trained on pixels that were scaled in another way. It is right on "
