@@ -6,8 +6,8 @@ import time
 
 import torch
 
-from oodgate.offline.duplicates import SKETCH_WIDTH, Fingerprints
-from oodgate.offline.fit import fit_detectors
+from oodgate.extraction.duplicates import SKETCH_WIDTH, Fingerprints
+from oodgate.fitting.fit import fit_detectors
 from oodgate.settings import DUPLICATE_SIMILARITY
 from oodgate_detectors.features import Features, Head
 from oodgate_detectors.fitset import UNLABELLED, FitSet

@@ -74,7 +74,7 @@ def run_engine(_port: int) -> None:
         def encode(self, images: list[torch.Tensor]) -> Any:
             return len(images)
 
-    def open_gate(bundle: Any, _needs: object) -> object:
+    def checked_engine(bundle: Any, _needs: object) -> object:
         pixels, zeros = torch.zeros(1), torch.zeros(_BATCH, 5)
         backend = SimpleNamespace(
             classifier=SimpleNamespace(preprocessing=bundle.manifest.preprocessing, backbone=None),
@@ -84,7 +84,7 @@ def run_engine(_port: int) -> None:
         )
         return SimpleNamespace(backend=backend, scorer=lambda count: Scores(zeros[:count], *zeros[:count, :2].T))
 
-    with mock.patch.object(process, "open_gate", open_gate):
+    with mock.patch.object(process, "checked_engine", checked_engine):
         process.main()
 
 

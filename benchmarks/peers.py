@@ -22,7 +22,7 @@ from oodgate.bundle.reader import Bundle
 from oodgate.engine.backends import Needs
 from oodgate.engine.devices import resolve_device
 from oodgate.engine.runtimes.base import Encoded
-from oodgate.engine.selection import open_gate, scorer_for
+from oodgate.engine.selection import checked_engine, scorer_for
 from oodgate.model.classifier import Classifier
 
 
@@ -55,9 +55,9 @@ class Model:
         bundle = Bundle.open(Path(setup.bundle))
         self.manifest, self.device = bundle.manifest, resolve_device(setup.device, "fp32")
         self.bf16 = setup.bf16
-        self.calibration = bundle.calibration(self.manifest.detector)
+        self.calibration = bundle.table.calibration(self.manifest.detector)
         if setup.our_runtime:
-            gate = open_gate(bundle, Needs(device=self.device, batch_size=setup.batch, serving=True, bf16=True))
+            gate = checked_engine(bundle, Needs(device=self.device, batch_size=setup.batch, serving=True, bf16=True))
             self.encode, self.scorer = gate.backend.runtime.encode, gate.scorer
         else:
             classifier = Classifier.from_bundle(bundle)

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.inputs import made_up_photo, sixteen_bit_tiff
+from oodgate.datasets.image_sets import ImageSet
 from oodgate.imaging.decode import decode
 from oodgate.imaging.preprocessing import Preprocessing
-from oodgate.offline.image_sets import ImageSet
 from oodgate_detectors import error_bound
 from oodgate_detectors.quality import auroc_gain
 

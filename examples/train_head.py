@@ -12,13 +12,13 @@ from timm.models._hub import save_for_hf
 from torch import Tensor
 from torch.nn import functional
 
+from oodgate.datasets.files import image_files
 from oodgate.engine.backends import Needs
 from oodgate.engine.devices import resolve_device
 from oodgate.engine.selection import backend_for_calibrating
+from oodgate.extraction.features import extract
+from oodgate.extraction.runner import ProgressRunner
 from oodgate.model.classifier import Classifier
-from oodgate.offline.extraction import extract
-from oodgate.offline.files import image_files
-from oodgate.offline.progress import ProgressRunner
 
 LOGITNORM_TAU = 0.04
 
@@ -42,7 +42,7 @@ def main() -> None:
     needs = Needs(device=resolve_device("auto", "fp32"), images=len(files))
     with ProgressRunner(backend_for_calibrating(Classifier.load(options.model), needs)) as runner:
         images = extract(runner, files, "Features")
-    features = torch.cat([chunk.pooled for chunk in images.chunks()])
+    features = images.features().pooled
     folders = [path.relative_to(options.images).parts[0] for path in images.paths]
     names = sorted(set(folders))
     classes = torch.tensor([names.index(folder) for folder in folders])

@@ -15,7 +15,7 @@ from oodgate.cli import main
 from oodgate.engine.backends import Needs
 from oodgate.engine.devices import CPU
 from oodgate.engine.selection import backend_for_calibrating
-from oodgate.offline import probes
+from oodgate.synthetic import probes
 
 ROOT = Path(__file__).parent.parent
 FORMATS = ROOT / "tests/formats"

@@ -14,7 +14,7 @@ from oodgate.api.front import Front
 from oodgate.bundle.reader import Bundle
 from oodgate.engine.backends import Needs
 from oodgate.engine.devices import CPU
-from oodgate.engine.selection import open_gate
+from oodgate.engine.selection import checked_engine
 from oodgate.engine.server import EngineServer
 from oodgate.messages.control import EngineConfig, EngineReady, ServiceState
 from oodgate.messages.shared_files import SharedMemory
@@ -33,7 +33,7 @@ class InProcess:
         config = EngineConfig(
             next(self._sockets), "", "", "cpu", None, 1, DECODE_BYTES, HANG_TIMEOUT, gpu_decoding=False, bf16=False
         )
-        engine = EngineServer(open_gate(Bundle.open(TINY_BUNDLE), Needs(device=CPU)), None, config)
+        engine = EngineServer(checked_engine(Bundle.open(TINY_BUNDLE), Needs(device=CPU)), None, config)
         threading.Thread(target=engine.receive_forever, daemon=True).start()
         ready = EngineReady(config.socket, str(TINY_BUNDLE), {"name": "openvino"}, seconds_per_image=0.005)
         self._state = ServiceState(ready, [], None, 1, {}, {})

@@ -128,7 +128,7 @@ KINDS_OF_FILE = {  # how each is made from photos, and the most rms drift
 def test_one_file_gets_one_score(data, default_scores, monkeypatch, kind):
     (bundle, scores), (make, most_rms) = default_scores, KINDS_OF_FILE[kind]
     monkeypatch.setattr(resize, "BLOCK", 2**16)
-    preprocessing, calibration = bundle.manifest.preprocessing, bundle.calibration("auto").scores
+    preprocessing, calibration = bundle.manifest.preprocessing, bundle.table.calibration("auto").scores
     paths = sorted((data / ("ood/flowers" if kind == "saturated" else "imagenet/test")).iterdir())[:12]
     files = make([Image.open(path).convert("RGB") for path in paths])
     expected = scores([torch.tensor(decode(file, preprocessing)) for file in files])
@@ -139,7 +139,7 @@ def test_one_file_gets_one_score(data, default_scores, monkeypatch, kind):
 
 
 def test_the_overlapped_pipeline_matches_serial_results_and_spins_no_core(tmp_path, monkeypatch, card):
-    gate = selection.open_gate(TINY, SERVING)
+    gate = selection.checked_engine(TINY, SERVING)
     assert names(gate.backend) == ("cuda-graphs", "fp16", "nvjpeg")
     assert gate.backend.runtime.batch_sizes == [1, 8, 12]
 
@@ -156,7 +156,7 @@ def test_the_overlapped_pipeline_matches_serial_results_and_spins_no_core(tmp_pa
     assert relative_error(pooled, expected.pooled) < 0.01
     assert relative_error(pooled.roll(1, 0), expected.pooled) > 0.05
     plain_scores = selection.scorer_for(TINY, gate.backend.classifier, CPU)(expected).ood
-    assert replay.Drift.between(scores, plain_scores, TINY.calibration("auto").scores).harmless
+    assert replay.Drift.between(scores, plain_scores, TINY.table.calibration("auto").scores).harmless
     batches = [len(call.args[0]) for call in resized.call_args_list]
     assert sum(batches) == 39
     assert max(batches) > 1
@@ -173,7 +173,7 @@ def submitted(backend, files):
 
 
 def test_a_rejected_file_costs_one_decoder_and_no_answer(card):
-    backend = selection.open_gate(TINY, Needs(device=CPU, images=1)).backend
+    backend = selection.checked_engine(TINY, Needs(device=CPU, images=1)).backend
     files = {seed: encoded(made_up_photo(seed, 70, 80), comment="poison" * (seed == 5)) for seed in range(12)}
     card.idle_decoders = card.decoders_made = 0
     assert sorted(submitted(backend, files)) == list(files)
@@ -181,7 +181,7 @@ def test_a_rejected_file_costs_one_decoder_and_no_answer(card):
 
 
 def test_big_jpegs_hold_up_no_small_one(card):
-    backend = selection.open_gate(TINY, Needs(device=CPU, images=1)).backend
+    backend = selection.checked_engine(TINY, Needs(device=CPU, images=1)).backend
     big = encoded(Image.new("L", (2000, 1500)))
     card.decode_seconds = 0.3
     assert submitted(backend, {"big": big, "also big": big, "small": encoded(made_up_photo(0, 70, 80))})[0] == "small"
@@ -198,7 +198,7 @@ def test_the_faster_decoder_is_taken_and_check_gives_both_rates(card, monkeypatc
 
 def test_a_decoder_that_repeats_chroma_gives_way(bundle, monkeypatch, caplog):
     monkeypatch.setattr(jpeg, "interpolate_chroma", lambda images, _: images)
-    backend = selection.open_gate(Bundle.open(bundle), Needs(device=CPU, images=1)).backend
+    backend = selection.checked_engine(Bundle.open(bundle), Needs(device=CPU, images=1)).backend
     assert names(backend) == ("eager", "fp32", "pillow")
     assert "with nvjpeg" in caplog.text
     assert "moves the check pictures' scores" in caplog.text
@@ -209,7 +209,7 @@ def test_a_fault_at_one_batch_size_is_found(monkeypatch):
         return lambda pixels: backbone(pixels.flip(2) if len(pixels) == 8 else pixels)
 
     monkeypatch.setattr(torch, "compile", compiled)
-    assert names(selection.open_gate(TINY, SERVING).backend) == ("eager", "fp32", "nvjpeg")
+    assert names(selection.checked_engine(TINY, SERVING).backend) == ("eager", "fp32", "nvjpeg")
 
 
 def test_a_failed_capture_leaves_no_search_on_and_keeps_nvjpeg(monkeypatch, caplog):
@@ -217,7 +217,7 @@ def test_a_failed_capture_leaves_no_search_on_and_keeps_nvjpeg(monkeypatch, capl
         return lambda pixels: backbone(pixels + 0 * pixels.max().item())
 
     monkeypatch.setattr(torch, "compile", compiled)
-    assert names(selection.open_gate(TINY, SERVING).backend) == ("eager", "fp32", "nvjpeg")
+    assert names(selection.checked_engine(TINY, SERVING).backend) == ("eager", "fp32", "nvjpeg")
     assert "not permitted when stream is capturing" in caplog.text
     assert not torch.backends.cudnn.benchmark
 
@@ -225,7 +225,7 @@ def test_a_failed_capture_leaves_no_search_on_and_keeps_nvjpeg(monkeypatch, capl
 def test_a_torchcodec_that_fails_to_import_costs_only_nvjpeg(monkeypatch, caplog):
     monkeypatch.setitem(sys.modules, "torchcodec.decoders", None)
     monkeypatch.delitem(sys.modules, jpeg.__name__)
-    assert names(selection.open_gate(TINY, Needs(device=CPU)).backend) == ("cuda-graphs", "fp16", "pillow")
+    assert names(selection.checked_engine(TINY, Needs(device=CPU)).backend) == ("cuda-graphs", "fp16", "pillow")
     assert "torchcodec" in caplog.text
 
 
@@ -259,7 +259,7 @@ def test_commands_compile_one_batch_size_or_none(images, runtime):
     ids=["serve", "check", "score"],
 )
 def test_a_small_card_gets_a_smaller_batch(small_card, needs, runtime, sizes):
-    found = selection.open_gate(TINY, needs).backend.runtime
+    found = selection.checked_engine(TINY, needs).backend.runtime
     assert (found.name, found.batch_sizes) == (runtime, sizes)
     assert small_card.fraction == 1
 
@@ -271,7 +271,7 @@ def test_a_card_that_holds_no_image_is_named(small_card):
 
 def test_a_host_with_no_compiler_is_told_the_command_and_runs_plain_torch(monkeypatch, caplog):
     monkeypatch.setenv("PATH", "")
-    assert names(selection.open_gate(TINY, SERVING).backend) == ("eager", "fp32", "pillow")
+    assert names(selection.checked_engine(TINY, SERVING).backend) == ("eager", "fp32", "pillow")
     assert "sudo apt-get install build-essential" in caplog.text
 
 

@@ -11,18 +11,18 @@ from benchmarks.inputs import encoded, made_up_photo
 from benchmarks.servers import OODGATE, wait_for
 
 from helpers import FORMATS, TINY_BUNDLE, folder_of, oodgate
+from oodgate import calibrate
 from oodgate.bundle.reader import Bundle
 from oodgate.bundle.writer import check_destination, seal
 from oodgate.engine.backends import Needs
 from oodgate.engine.devices import CPU
-from oodgate.engine.selection import open_gate
+from oodgate.engine.selection import checked_engine
 from oodgate.engine.stored_detectors import load_detectors
 from oodgate.errors import BundleError, ModelError
 from oodgate.imaging.decode import decode
 from oodgate.model.classifier import Classifier
-from oodgate.offline.calibrate import CalibrateRequest, calibrate
-from oodgate.offline.score import predictions
 from oodgate.predictions.judge import Judge
+from oodgate.scoring.files import predictions
 from oodgate_detectors.features import Features
 
 
@@ -39,7 +39,7 @@ def edit_manifest(folder, **changes):
 def test_a_bundle_of_each_format_opens_whole_and_scores_as_it_did(folder):
     """Never write these bundles again: they stand for the ones that users hold."""
     bundle, expected = Bundle.open(folder / "bundle"), json.loads((folder / "scores.json").read_text())
-    backend = open_gate(bundle, Needs(device=CPU)).backend
+    backend = checked_engine(bundle, Needs(device=CPU)).backend
     row = backend.runtime.encode(
         [torch.tensor(decode((folder / "image.png").read_bytes(), bundle.manifest.preprocessing))]
     )
@@ -47,18 +47,18 @@ def test_a_bundle_of_each_format_opens_whole_and_scores_as_it_did(folder):
     scores = {name: detector.score(features).item() for name, detector in load_detectors(bundle).items()}
     assert scores == pytest.approx(expected, rel=1e-3, abs=1e-3)
     assert Judge(bundle).threshold.value == bundle.manifest.promise.threshold
-    assert all(bundle.calibration(name).threshold(0.05) and bundle.probe_scores(name) for name in scores)
+    assert bundle.table.detectors.keys() == scores.keys()
+    assert {len(own.probes) for own in bundle.table.detectors.values()} == {4}
 
 
 def test_format_1_keeps_its_id_and_threshold_and_says_what_it_lacks(tmp_path):
     old = Bundle.open(FORMATS / "1/bundle")
-    assert (old.manifest.id, old.calibration("auto").threshold(0.05).value) == ("5acc3cfef3dd5c52", 1.2502162456512453)
-    calibrate(CalibrateRequest(bundle=old.path, out=tmp_path / "new"))
+    assert old.manifest.id == "5acc3cfef3dd5c52"
+    assert Judge(old).threshold.value == 1.2502162456512453
+    saved = calibrate(bundle=old.path, out=tmp_path / "new")
     new = Bundle.open(tmp_path / "new")
     assert (new.manifest.format_version, new.manifest.promise) == (2, old.manifest.promise)
-    for bundle in old, new:
-        with pytest.raises(BundleError, match="Calibrate it again"):
-            bundle.calibration_images()
+    assert "Calibrate it again" in saved.description["Accuracy"]
 
 
 def test_each_calibration_image_has_a_row_and_copies_count_once(tmp_path):
@@ -66,18 +66,16 @@ def test_each_calibration_image_has_a_row_and_copies_count_once(tmp_path):
     for name, some in ("blue", images[:30]), ("red", images[30:]), ("", images[:5]):
         folder_of(tmp_path / "images" / name, some)
     options = {"false_alarm_rate": 0.1, "device": "cpu", "duplicate_similarity": 1}
-    calibrate(CalibrateRequest(bundle=TINY_BUNDLE, images=tmp_path / "images", out=tmp_path / "new", **options))
+    calibrate(bundle=TINY_BUNDLE, images=tmp_path / "images", out=tmp_path / "new", **options)
     bundle = Bundle.open(tmp_path / "new")
-    rows, replies = (
-        bundle.calibration_images(),
-        list(predictions(bundle, [tmp_path / "images"], device="cpu", top=1, false_alarm_rate=None)),
-    )
+    rows, groups = bundle.table.answers, bundle.table.groups
+    replies = list(predictions([tmp_path / "images"], bundle=bundle.path, device="cpu"))
     assert rows.label.tolist() == [-1] * 5 + [2] * 30 + [0] * 40
-    assert rows.group[5:10].tolist() == rows.group[:5].tolist()
-    assert bundle.manifest.samples.calibration == len(set(rows.group)) == 70
+    assert groups[5:10].tolist() == groups[:5].tolist()
+    assert bundle.manifest.samples.calibration == len(set(groups)) == 70
     assert rows.predicted.tolist() == [reply["class_index"] for reply in replies]
     assert rows.confidence == pytest.approx([reply["confidence"] for reply in replies], abs=1e-4)
-    assert bundle.table["auto/scores"] == pytest.approx([reply["ood_score"] for reply in replies], abs=1e-3)
+    assert bundle.table.detectors["auto"].scores == pytest.approx([reply["ood_score"] for reply in replies], abs=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -140,7 +138,7 @@ def test_a_mount_point_takes_a_bundle_and_a_failed_swap_is_undone(tmp_path, monk
         return real_rename(source, target)
 
     def write(rate):
-        calibrate(CalibrateRequest(bundle=TINY_BUNDLE, false_alarm_rate=rate, out=out, force=True))
+        calibrate(bundle=TINY_BUNDLE, false_alarm_rate=rate, out=out, force=True)
 
     monkeypatch.setattr(Path, "rename", rename)
     write(0.1)

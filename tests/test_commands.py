@@ -13,7 +13,7 @@ from PIL import Image
 from helpers import TINY_BUNDLE, folder_of, in_process_oodgate, oodgate, page_of_text, photo, same_score
 from oodgate.bundle.reader import Bundle
 from oodgate.cli import main
-from oodgate.offline.score import predictions
+from oodgate.scoring.files import predictions
 from oodgate_detectors.registry import METHODS
 
 OWN_METHODS = {name for name in METHODS if not name.startswith("reference-")}
@@ -190,7 +190,5 @@ def test_a_bundle_fitted_with_a_bit_depth_reads_12_bit_files_as_their_twins(tmp_
     refused = CliRunner().invoke(main, list(map(str, fit)))
     assert (refused.exit_code, "--bit-depth" in refused.stderr) == (1, True)
     assert "12-bit data" in CliRunner().invoke(main, [*map(str, fit), "--bit-depth", "12"]).stdout
-    deep, plain = predictions(
-        Bundle.open(tmp_path / "out"), [tmp_path / "twins"], device="cpu", top=1, false_alarm_rate=None
-    )
+    deep, plain = predictions([tmp_path / "twins"], bundle=tmp_path / "out", device="cpu")
     assert deep["ood_score"] == pytest.approx(plain["ood_score"], abs=1e-5)

@@ -5,8 +5,7 @@ from benchmarks.inputs import encoded
 from PIL import Image
 
 from oodgate.bundle.reader import Bundle
-from oodgate.offline.extraction import spread
-from oodgate.offline.files import image_files
+from oodgate.datasets.files import image_files, spread
 from oodgate.settings import DEFAULT_BUNDLE
 from oodgate_client import Client
 from oodgate_detectors.quality import share

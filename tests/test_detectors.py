@@ -168,13 +168,12 @@ def test_the_kernel_keeps_a_bounded_number_of_landmarks_and_every_image_of_a_rar
     assert len(data.fitted(METHODS["kernel"]).landmarks) == 120
 
 
-def test_auto_has_the_documented_weights_for_many_classes():
+def test_with_many_classes_auto_finds_an_image_that_is_all_texture_stranger():
     world = World(classes=1000)
-    auto = world.fit_set(world.inliers(200)).fitted(METHODS["auto"])
-    weights = {member.name: 6 * float(weight) for member, weight in zip(auto.members, auto.weights, strict=True)}
-    assert weights == pytest.approx(
-        {"epa": 1.5, "gen": 1, "rmds++": 1, "stage-flatness": 1, "stage-distance": 0.5, "reference-kernel": 1}
-    )
+    auto, objects = as_served(world.fit_set(world.inliers(200)).fitted(METHODS["auto"])), world.inliers(50)
+    means, deviations = objects.stage.chunk(2, 1)
+    textures = dataclasses.replace(objects, stage=torch.cat([means, deviations / 10], 1))
+    assert (auto.score(textures) > auto.score(objects)).all()
 
 
 WEIGHT, BIAS = WORLD.head.weight, WORLD.head.bias

@@ -16,12 +16,12 @@ import torch
 from benchmarks.inputs import encoded, made_up_photo
 
 from helpers import error_of, tiny_photo
+from oodgate.datasets.image_sets import ImageSet
 from oodgate.errors import OodgateError, RefusalError
 from oodgate.imaging.header import Header, read_header
 from oodgate.model.checkpoint import Checkpoint
 from oodgate.model.classifier import Classifier, ModelSource
 from oodgate.model.labels_file import read_labels
-from oodgate.offline.image_sets import ImageSet
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 300))
 EXTREMES = b"\xff" * 8, b"\xff" * 4, b"\0\0\0\x80", b"\x7f\xff\xff\xff", bytes(4), b"\x09\0", b"\x10\0", b"\x11\0"

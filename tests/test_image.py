@@ -115,7 +115,7 @@ def serves_offline(prefix, folder):
 def test_the_installed_wheel_serves_offline_beside_a_users_app(installing, tmp_path):
     prefix = installing.result()
     assert serves_offline(prefix, tmp_path)
-    assert list(prefix.glob("venv/lib/*/site-packages/oodgate/offline/pages/report.html"))
+    assert list(prefix.glob("venv/lib/*/site-packages/oodgate/reports/pages/report.html"))
     (licences,) = prefix.glob("venv/lib/*/site-packages/oodgate-*.dist-info/licenses")
     assert sorted(file.name for file in licences.iterdir()) == ["LICENSE", "NOTICE"]
 

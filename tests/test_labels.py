@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from oodgate.datasets.agreement import better_order, is_guessing
+from oodgate.datasets.image_sets import ImageSet
+from oodgate.datasets.labelling import labels_of, names_from_folders
 from oodgate.errors import OodgateError
 from oodgate.model.labels import ClassNames
 from oodgate.model.labels_file import read_labels
-from oodgate.offline.agreement import better_order, is_guessing
-from oodgate.offline.image_sets import ImageSet
-from oodgate.offline.labelling import labels_of, names_from_folders
 
 NAMES = ["café", "tea, green", "7 up"]
 

@@ -7,13 +7,13 @@ from timm.models._hub import save_for_hf
 
 from helpers import cpu_backend, downloaded
 from oodgate import cache
+from oodgate.datasets.files import image_files
 from oodgate.engine.runtimes import export
 from oodgate.errors import ModelError
+from oodgate.fitting import quantisation
 from oodgate.model.classifier import Classifier, ModelSource
 from oodgate.model.labels import ClassNames
 from oodgate.model.samples import relative_error, sample_pixels
-from oodgate.offline import quantisation
-from oodgate.offline.files import image_files
 
 
 def checkpoint(folder, architecture, **options):

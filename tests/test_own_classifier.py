@@ -103,7 +103,7 @@ def test_folders_numbered_from_1_become_the_class_names(user, tmp_path):
     fit(user, tmp_path / "out", *SCALING, images=labelled(tmp_path / "images", range(150), list("123")))
     bundle = Bundle.open(tmp_path / "out")
     assert bundle.manifest.labels == ["1", "2", "3"]
-    assert (bundle.calibration_images().label == bundle.calibration_images().predicted).all()
+    assert (bundle.table.answers.label == bundle.table.answers.predicted).all()
 
 
 def test_other_wrong_set_ups_stop_with_their_cause(user, tmp_path):

@@ -18,7 +18,7 @@ from oodgate.engine.pipeline import Pipeline
 from oodgate.engine.readout import outcomes
 from oodgate.engine.runner import Runner
 from oodgate.engine.scorer import Scores
-from oodgate.engine.selection import open_gate
+from oodgate.engine.selection import checked_engine
 from oodgate.engine.task import Task, TaskQueue
 from oodgate.errors import RefusalError
 from oodgate.imaging.header import Header, read_header
@@ -27,7 +27,7 @@ from oodgate.service.fronts import front_count
 
 @pytest.fixture(scope="module")
 def gate():
-    return open_gate(Bundle.open(TINY_BUNDLE), Needs(device=CPU))
+    return checked_engine(Bundle.open(TINY_BUNDLE), Needs(device=CPU))
 
 
 def scores(gate, folder):

@@ -18,9 +18,10 @@ from oodgate.engine.devices import CPU
 from oodgate.engine.replay import PICTURES, Drift
 from oodgate.engine.runtimes import export, openvino_cpu
 from oodgate.engine.runtimes.openvino_cpu import OpenVinoRuntime
-from oodgate.engine.selection import open_gate
+from oodgate.engine.selection import checked_engine
 from oodgate.errors import ModelError, OodgateError
-from oodgate.offline import machine_check
+from oodgate.options import GateOptions
+from oodgate.scoring import machine_check
 
 CALIBRATION = torch.randn(1000, generator=torch.Generator().manual_seed(0)).tolist()
 
@@ -50,7 +51,7 @@ def test_drift_is_judged_as_it_would_be_near_the_threshold(expected, errors, har
 def test_a_runtime_that_moves_the_scores_gives_way_to_the_next(folder, monkeypatch, caplog):
     real_encode = OpenVinoRuntime.encode
     monkeypatch.setattr(OpenVinoRuntime, "encode", lambda self, images: real_encode(self, [i // 2 for i in images]))
-    assert open_gate(Bundle.open(folder / "bundle"), Needs(device=CPU)).backend.runtime.name == "eager"
+    assert checked_engine(Bundle.open(folder / "bundle"), Needs(device=CPU)).backend.runtime.name == "eager"
     assert "moves the check pictures' scores" in caplog.text
 
 
@@ -67,7 +68,7 @@ def test_bf16_serves_only_where_the_threshold_holds_and_never_sets_one(monkeypat
     monkeypatch.setattr(backends, "has_bf16", lambda: True)
     monkeypatch.setattr(OpenVinoRuntime, "encode", encode)
     monkeypatch.setattr(openvino_cpu, "core", SimpleNamespace(compile_model=compile_model))
-    gate = open_gate(Bundle.open(FORMATS / "2/bundle"), Needs(device=CPU, bf16=True))
+    gate = checked_engine(Bundle.open(FORMATS / "2/bundle"), Needs(device=CPU, bf16=True))
     assert gate.backend.runtime.precision == chosen
     assert cpu_backend(gate.backend.classifier).runtime.precision == "fp32"
 
@@ -87,7 +88,7 @@ def test_where_nothing_holds_the_service_stops_and_calibrating_here_mends_it(bun
     assert "Calibrate it on this machine" in in_process_oodgate("check", "--bundle", foreign, ok=False).stderr
     in_process_oodgate("calibrate", "--bundle", foreign, "--false-alarm-rate", 0.1, "--out", tmp_path / "other-rate")
     with pytest.raises(ModelError, match="does not hold on this machine"):
-        open_gate(Bundle.open(tmp_path / "other-rate"), Needs(device=CPU))
+        checked_engine(Bundle.open(tmp_path / "other-rate"), Needs(device=CPU))
 
     images = folder_of(tmp_path / "images", map(photo, range(2000, 2070)))
     in_process_oodgate("calibrate", "--bundle", foreign, "--images", images, "--out", tmp_path / "here")
@@ -112,4 +113,4 @@ def test_check_fails_where_the_users_images_disagree_though_the_pictures_do_not(
     monkeypatch.setattr(machine_check, "_TIMING_SECONDS", 0.1)
     folder_of(tmp_path, [encoded(made_up_photo(seed, 64, 64).point(lambda level: level // 5)) for seed in range(5)])
     with pytest.raises(OodgateError, match="disagrees with plain torch"):
-        list(machine_check.findings(Bundle.open(TINY_BUNDLE), "cpu", tmp_path, bf16=False))
+        list(machine_check.findings(GateOptions(TINY_BUNDLE, "cpu"), tmp_path))

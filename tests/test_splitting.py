@@ -5,13 +5,13 @@ import torch
 from PIL import Image, ImageEnhance
 
 from helpers import cpu_backend
+from oodgate.datasets.files import image_files
+from oodgate.datasets.image_sets import ImageSet
+from oodgate.extraction.duplicates import SKETCH_WIDTH, Fingerprints
+from oodgate.extraction.features import Extracted, extract
+from oodgate.extraction.runner import ProgressRunner
+from oodgate.fitting import split
 from oodgate.model.classifier import Classifier
-from oodgate.offline import split
-from oodgate.offline.duplicates import SKETCH_WIDTH, Fingerprints
-from oodgate.offline.extraction import Extracted, extract
-from oodgate.offline.files import image_files
-from oodgate.offline.image_sets import ImageSet
-from oodgate.offline.progress import ProgressRunner
 from oodgate.settings import DUPLICATE_SIMILARITY
 from oodgate_detectors.calibration import Calibration
 

@@ -1,10 +1,13 @@
 """Every error that oodgate reports on purpose."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from enum import StrEnum
 from typing import Self
 
 from msgspec import Struct
+
+from oodgate_detectors import DetectorError
 
 
 class Code(StrEnum):
@@ -49,6 +52,14 @@ class OodgateError(Exception):
     """A problem that the user can act on. The message says how."""
 
 
+class OptionError(OodgateError):
+    """A keyword, or an option of a command, is wrong."""
+
+    def __init__(self, message: str, name: str = "") -> None:
+        super().__init__(f"{name}: {message}" if name else message)
+        self.message, self.name = message, name
+
+
 class BundleError(OodgateError):
     """A bundle cannot be read or written."""
 
@@ -63,6 +74,9 @@ class RefusalError(OodgateError):
     def __init__(self, code: Code, message: str, headers: Mapping[str, str] | None = None) -> None:
         super().__init__(message)
         self.code, self.message, self.headers = code, message, headers or {}
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.code, self.message)  # or a pool would hang on rebuilding its worker's error
 
 
 class Failure(Struct, frozen=True, array_like=True, tag=True, gc=False):
@@ -80,3 +94,12 @@ class Failure(Struct, frozen=True, array_like=True, tag=True, gc=False):
 
 
 CALLER_GONE = Failure(Code.CALLER_GONE, "The caller disconnected.")
+
+
+@contextlib.contextmanager
+def own_errors() -> Iterator[None]:
+    """Leaves a caller of the library one type to catch."""
+    try:
+        yield
+    except (DetectorError, OSError) as error:
+        raise OodgateError(str(error)) from error

@@ -4,26 +4,20 @@ import re
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationInfo, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
 from oodgate.imaging.header import MAX_BYTES, MAX_PIXELS
 
 DEFAULT_BUNDLE = Path(__file__).parent / "default_bundle"
 DEFAULT_DETECTOR = "auto"
 DUPLICATE_SIMILARITY = 0.86
-HEAD_ACTIVATIONS = {  # each with its class in torch.nn
-    "relu": "ReLU",
-    "gelu": "GELU",
-    "silu": "SiLU",
-    "leaky-relu": "LeakyReLU",
-    "hardswish": "Hardswish",
-    "tanh": "Tanh",
-    "none": "Identity",
-}
-DEVICE_PATTERN = r"^(auto|cpu|cuda(:\d+)?)$"
+DEFAULT_TOP = 5
 DECODE_BYTES = 2 * 2**30
 HANG_TIMEOUT = 5.0
 BATCH_SECONDS_AN_IMAGE = 0.25  # the least by which each further image extends a request's deadline
+
+Device = Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="auto, cpu, cuda or cuda:N.")]
+Bf16 = Annotated[bool, Field(description="Use bf16 where the processor has it and the threshold holds.")]
 
 _ORIGIN = r"\*|[a-zA-Z][\w+.-]*://[^/\s]+/?"
 
@@ -34,10 +28,8 @@ class Settings(BaseModel):
     bundle: Path = Field(default=DEFAULT_BUNDLE, description="The bundle to serve. SIGHUP reads it again.")
     host: str = Field(default="127.0.0.1", min_length=1, description="The address to listen on.")
     port: int = Field(default=8000, ge=0, le=65535, description="The port to listen on; 0 picks a free one.")
-    device: Annotated[str, StringConstraints(pattern=DEVICE_PATTERN)] = Field(
-        default="auto", description="auto, cpu, cuda or cuda:N."
-    )
-    bf16: bool = Field(default=True, description="Use bf16 where the processor has it and the threshold holds.")
+    device: Device = "auto"
+    bf16: Bf16 = True
     api_keys: str | None = Field(default=None, repr=False, description="Comma-separated keys; callers need one.")
     cors_origins: str | None = Field(default=None, description="Comma-separated origins whose pages may call, or *.")
     root_path: str = Field(default="", description="The path prefix under which a proxy offers the service.")

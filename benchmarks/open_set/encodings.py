@@ -13,18 +13,18 @@ from torch import Tensor
 
 from benchmarks.open_set.tasks import Domain
 from oodgate.bundle.reader import file_hash
+from oodgate.datasets.files import spread
 from oodgate.engine.backends import Backend, Needs
 from oodgate.engine.devices import CPU
 from oodgate.engine.selection import backend_for_calibrating
+from oodgate.fitting.trials import PHOTOS_NEEDED
 from oodgate.imaging.decode import Pixels, decode
 from oodgate.imaging.preprocessing import Preprocessing
 from oodgate.imaging.resizing import resized
 from oodgate.model.backbone import Backbone
 from oodgate.model.classifier import Classifier
 from oodgate.model.reference import Reference
-from oodgate.offline import harmless, probes
-from oodgate.offline.extraction import spread
-from oodgate.offline.trials import PHOTOS_NEEDED
+from oodgate.synthetic import harmless, probes
 
 RESNET, CONVNEXT = "resnet18.a1_in1k", "convnext_tiny.fb_in22k_ft_in1k"
 REFERENCE = "vit_small_patch14_dinov2.lvd142m"

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oodgate.offline.files import image_files
+from oodgate.datasets.files import image_files
 
 _TRAINING_SHARE, _MOST_TRAINING_IMAGES = 0.5, 400
 

@@ -4,7 +4,9 @@ import bisect
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 from scipy.special import bdtr, betaincinv
 
 from oodgate_detectors import DetectorError
@@ -34,6 +36,10 @@ class Threshold:
     value: float  # reject at or above
     k: int
     n: int
+
+    def rejects(self, scores: Any) -> Any:
+        """Takes a score or an array of them. NumPy would round a plain float to an array's own precision."""
+        return scores >= np.float64(self.value)
 
     def true_rate_quantile(self, probability: float) -> float:
         """Over the luck of the calibration draw, the true false-alarm rate follows Beta(k, n + 1 - k)."""

@@ -10,7 +10,6 @@ import zmq
 
 from oodgate.api.admission import Booking
 from oodgate.bundle.reader import Bundle
-from oodgate.bundle.summary import summarise
 from oodgate.errors import Code, Failure
 from oodgate.messages.control import EngineReady
 from oodgate.messages.jobs import Job, JobMessage, ResultMessage
@@ -18,6 +17,7 @@ from oodgate.messages.shared_files import Place, Region, Slots
 from oodgate.messages.sockets import receiving_socket, sending_socket
 from oodgate.predictions.judge import Judge
 from oodgate.predictions.outcomes import Outcome
+from oodgate.reports.summary import summarise
 
 _MESSAGE_BYTES = 2**20  # about so much stays in the cache while it is copied
 _WORTH_LENDING_BYTES = 2**21

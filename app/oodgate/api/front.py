@@ -181,11 +181,11 @@ class Front:
 
     def _count(self, judge: Judge, scored: Scored, prediction: Prediction) -> None:
         """Metrics use the bundle's own terms, so that a caller's own rate cannot move the OOD-rate alert."""
-        rejected = prediction.ood_score >= judge.threshold.value
+        rejected = judge.threshold.rejects(scored.score)
         _DECISIONS["reject" if rejected else "accept"].inc()
         metrics.P_VALUE.observe(prediction.p_value)
         metrics.RELATIVE_SCORE.observe(judge.relative(prediction.ood_score))
         if rejected and self.settings.class_metrics:
             metrics.REJECTIONS_BY_CLASS.labels(prediction.class_index, prediction.label).inc()
-        if judge.terms.is_confident(scored):
+        if judge.terms.errors and judge.terms.are_confident(scored.score, scored.doubt):
             metrics.CONFIDENT.inc()

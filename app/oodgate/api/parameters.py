@@ -1,10 +1,11 @@
 """What a caller can ask for, in the query string, the headers or the body. Nothing asked for is ever ignored."""
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field, ValidationError
 from starlette.requests import Request
 
 from oodgate.errors import Code, RefusalError
-from oodgate.predictions.replies import DEFAULT_TOP
+from oodgate.options import PredictOptions
+from oodgate.settings import DEFAULT_TOP
 
 TIMEOUT_HEADER = "X-Timeout-Ms"
 OPTION_NAMES = "false_alarm_rate", "error_rate", "top"
@@ -15,16 +16,8 @@ Options = list[tuple[str, object]]  # names and values, as the caller wrote them
 _LONGEST_NAME = 40
 
 
-class Parameters(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
-
+class Parameters(PredictOptions):
     top: int = Field(default=DEFAULT_TOP, ge=1, le=1000, description="How many classes to list.")
-    false_alarm_rate: float | None = Field(
-        default=None, ge=1e-9, lt=1, description="Decide at this rate instead of the bundle's."
-    )
-    error_rate: float | None = Field(
-        default=None, ge=1e-9, lt=1, description="Mark answers confident at this rate instead of the bundle's."
-    )
     timeout_ms: float | None = Field(default=None, gt=0, alias="X-Timeout-Ms", description="Shortens the deadline.")
     preview: bool = Field(default=False, description="Add a picture of what the model saw.")
 

@@ -30,7 +30,6 @@ FILES = (
 )
 
 DOUBT = "doubt"  # the stored detector that ranks answers for the promise on errors
-HEAT_SCALE = "heat/scale"  # in the calibration file
 
 Precision = Literal["fp32", "int8"]
 

@@ -101,8 +101,9 @@ class Pipeline:
 
     def close(self) -> None:
         self.stop()
-        for thread in self._threads:
-            thread.join()
+        if threading.current_thread() not in self._threads:  # where the garbage collector may have called this
+            for thread in self._threads:
+                thread.join()
 
     def _start(self, loop: Callable[..., None], *arguments: object) -> threading.Thread:
         def run() -> None:

@@ -13,7 +13,7 @@ import msgspec
 from oodgate.bundle.reader import Bundle
 from oodgate.engine.backends import Needs
 from oodgate.engine.devices import resolve_device
-from oodgate.engine.selection import Gate, open_gate
+from oodgate.engine.selection import Engine, checked_engine
 from oodgate.engine.server import EngineServer
 from oodgate.engine.stored_detectors import load_heat_mapper
 from oodgate.errors import OodgateError
@@ -40,21 +40,21 @@ def main() -> None:
             gpu_decoding=config.gpu_decoding,
             bf16=config.bf16,
         )
-        gate = open_gate(bundle, needs)
-        server = EngineServer(gate, load_heat_mapper(bundle, gate.backend.classifier.backbone), config)
-        batch_seconds = _time_a_full_batch(gate)
+        engine = checked_engine(bundle, needs)
+        server = EngineServer(engine, load_heat_mapper(bundle, engine.backend.classifier.backbone), config)
+        batch_seconds = _time_a_full_batch(engine)
     except (OodgateError, DetectorError, OSError) as error:
         flush_logs()
         supervisor.sendall(msgspec.json.encode(EngineFailed(str(error))) + b"\n")
         os._exit(1)
 
     gc.freeze()  # a full collection would otherwise walk all of torch and timm in the middle of a batch
-    runtime = gate.backend.runtime
+    runtime = engine.backend.runtime
     description: dict[str, str | int] = {
         "name": runtime.name,
         "device": str(runtime.device),
         "precision": runtime.precision,
-        "jpeg_decoder": gate.backend.jpeg_decoder,
+        "jpeg_decoder": engine.backend.jpeg_decoder,
         "batch_size": runtime.batch_size,
         "decoders": server.pipeline.decoders,
     }
@@ -73,11 +73,11 @@ def _private_copy(source: Path, copy: Path) -> Bundle:
     return Bundle.open(copy) if copy.exists() else Bundle.open(source).copy_to(copy)
 
 
-def _time_a_full_batch(gate: Gate) -> float:
-    backend = gate.backend
+def _time_a_full_batch(engine: Engine) -> float:
+    backend = engine.backend
     images = list(sample_pixels(backend.classifier.preprocessing, backend.runtime.batch_size))
     started = time.monotonic()
-    gate.scorer(backend.runtime.encode(images)).ood.cpu()
+    engine.scorer(backend.runtime.encode(images)).ood.cpu()
     return time.monotonic() - started
 
 

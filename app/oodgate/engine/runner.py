@@ -1,4 +1,4 @@
-"""Feeding files, or ready-made pixels, through the pipeline and getting the results back in order."""
+"""Feeding files, their bytes or ready-made pixels through the pipeline and getting the results back in order."""
 
 import itertools
 import time
@@ -14,13 +14,14 @@ from oodgate.engine.backends import Backend
 from oodgate.engine.pipeline import Pipeline
 from oodgate.engine.runtimes.base import Encoded
 from oodgate.engine.task import Task
-from oodgate.errors import Failure, RefusalError
+from oodgate.errors import Failure, OodgateError, RefusalError
 from oodgate.imaging.decode import Pixels
 from oodgate.imaging.files import read_image
 from oodgate.imaging.header import Header, read_header
 
 T = TypeVar("T")
 Read = Callable[[list[Task], Encoded], list[T | Failure]]  # what to keep of a batch, for each of its images
+Source = Path | bytes | Pixels | Failure  # a failure only keeps its place in the order
 
 _WINDOW_BYTES = 256 * 2**20
 
@@ -31,7 +32,7 @@ class _Ticket(NamedTuple):
 
 
 class Runner:
-    """Use it in a `with` block, for one run at a time: a batch must not mix images that are read differently."""
+    """Runs images from any number of threads. Close it, or use it in a `with` block."""
 
     def __init__(self, backend: Backend, decoders: int | None = None) -> None:
         self.backend = backend
@@ -42,9 +43,13 @@ class Runner:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.broken(OodgateError("The gate has been closed."))
         self._pipeline.close()
 
-    def run(self, images: Iterable[Path | Pixels], read: Read[T]) -> Iterator[T | Failure]:
+    def run(self, images: Iterable[Source], read: Read[T]) -> Iterator[T | Failure]:
         runtime = self.backend.runtime
         most = 2 * (runtime.lanes + 1) * runtime.batch_size
         window: deque[tuple[Future[Any], int]] = deque()
@@ -52,7 +57,7 @@ class Runner:
         for image in images:
             window.append(self._submit(image, read))
             held += window[-1][1]
-            while len(window) >= most or held >= _WINDOW_BYTES:
+            while window and (window[0][0].done() or len(window) >= most or held >= _WINDOW_BYTES):
                 result, size = window.popleft()
                 held -= size
                 yield self._wait_for(result)
@@ -66,8 +71,9 @@ class Runner:
         return sum(1 for _ in self.run(repeats, read)) / (time.monotonic() - started)
 
     def finished(self, tasks: list[Task], encoded: Encoded, started: float) -> None:
-        for task, result in zip(tasks, tasks[0].ticket.read(tasks, encoded), strict=True):
-            task.ticket.result.set_result(result)
+        results = {read: read(tasks, encoded) for read in {task.ticket.read for task in tasks}}
+        for row, task in enumerate(tasks):
+            task.ticket.result.set_result(results[task.ticket.read][row])
 
     def refused(self, task: Task, refusal: RefusalError) -> None:
         task.ticket.result.set_result(Failure.of(refusal))
@@ -77,12 +83,14 @@ class Runner:
             self._broken.set_exception(error)
         self._pipeline.stop()
 
-    def _submit(self, image: Path | Pixels, read: Read[T]) -> tuple[Future[Any], int]:
-        """The result to come, and the bytes held until then."""
+    def _submit(self, image: Source, read: Read[T]) -> tuple[Future[Any], int]:
+        """Returns the result to come, and the bytes held until then."""
         ticket = _Ticket(Future(), read)
         try:
-            if isinstance(image, Path):
-                data = read_image(image)
+            if isinstance(image, Failure):
+                raise image.refusal()
+            if isinstance(image, Path | bytes):
+                data = read_image(image) if isinstance(image, Path) else image
                 task = Task(ticket, data, read_header(data))
             else:
                 task = Task(ticket, b"", Header(image.shape[1], len(image)), pixels=torch.tensor(image))

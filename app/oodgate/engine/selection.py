@@ -13,8 +13,9 @@ from oodgate.bundle.manifest import DOUBT
 from oodgate.bundle.reader import Bundle
 from oodgate.engine.backends import Backend, Needs, backends
 from oodgate.engine.devices import CPU
+from oodgate.engine.readout import outcomes
 from oodgate.engine.replay import MOST_RMS, MOST_SHIFT, PICTURES, Drift, feature_error, plain_features, replay
-from oodgate.engine.runner import Runner
+from oodgate.engine.runner import Read, Runner
 from oodgate.engine.runtimes.base import Encoded
 from oodgate.engine.scorer import Scorer
 from oodgate.engine.stored_detectors import load_detector
@@ -22,6 +23,7 @@ from oodgate.errors import ModelError
 from oodgate.imaging.header import read_header
 from oodgate.model.classifier import Classifier
 from oodgate.model.samples import sample_pixels
+from oodgate.predictions.outcomes import Scored
 
 T = TypeVar("T")
 
@@ -38,7 +40,7 @@ class _DisagreementError(Exception):
 
 
 @dataclass(frozen=True)
-class Gate:
+class Engine:
     """A backend on which a bundle's threshold holds, and that bundle's scorer."""
 
     backend: Backend
@@ -46,8 +48,12 @@ class Gate:
     drift: Drift | None  # on the check pictures; None where nothing can be compared
     decoder_rates: dict[str, float] = field(default_factory=dict)  # in images a second, if there was a choice
 
+    def reader(self, top: int) -> Read[Scored]:
+        """Returns what a runner needs to give each image's score, and its `top` likeliest classes."""
+        return lambda tasks, encoded: outcomes(self.scorer(encoded), [top] * len(tasks))
 
-def open_gate(bundle: Bundle, needs: Needs) -> Gate:
+
+def checked_engine(bundle: Bundle, needs: Needs) -> Engine:
     """Raises if the check pictures' scores have moved on every backend."""
     classifier = Classifier.from_bundle(bundle)
     plain_scorer = scorer_for(bundle, classifier, needs.device)
@@ -57,11 +63,11 @@ def open_gate(bundle: Bundle, needs: Needs) -> Gate:
             "This int8 bundle is too old to say what it scored when it was calibrated, so nothing shows that its "
             "threshold holds on this processor. Run `oodgate calibrate --images DIR` here."
         )
-        return Gate(backend_for_calibrating(classifier, needs, bundle.int8_model), plain_scorer, None)
+        return Engine(backend_for_calibrating(classifier, needs, bundle.int8_model), plain_scorer, None)
 
-    calibration = bundle.calibration(bundle.manifest.detector).scores
+    calibration = bundle.table.calibration(bundle.manifest.detector).scores
 
-    def checked(backend: Backend) -> Gate:
+    def checked(backend: Backend) -> Engine:
         scorer = plain_scorer
         if needs.serving and backend.runtime.name == "cuda-graphs":
             example = backend.runtime.encode(list(sample_pixels(classifier.preprocessing, 1)))
@@ -74,11 +80,11 @@ def open_gate(bundle: Bundle, needs: Needs) -> Gate:
             if not other.rms <= MOST_RMS:  # a small batch says little about the mean
                 raise _DisagreementError(f"moves their scores by {other} at one of its batch sizes")
         if bundle.can_bound_errors:
-            recorded = torch.tensor(bundle.picture_scores(DOUBT))
-            doubts = Drift.between(batches[0][1].doubt.cpu(), recorded, bundle.calibration(DOUBT).scores)
+            recorded = torch.tensor(bundle.table.detectors[DOUBT].pictures)
+            doubts = Drift.between(batches[0][1].doubt.cpu(), recorded, bundle.table.calibration(DOUBT).scores)
             if not doubts.harmless:
                 raise _DisagreementError(f"moves the doubt in their classes by {doubts}")
-        return Gate(backend, scorer, drift)
+        return Engine(backend, scorer, drift)
 
     problem = "The bundle's threshold does not hold on this machine."
     advice = (
@@ -86,8 +92,10 @@ def open_gate(bundle: Bundle, needs: Needs) -> Gate:
         f"{bundle.manifest.calibrated_with or 'an earlier release'}. Calibrate it on this machine: "
         "oodgate calibrate --bundle BUNDLE --images DIR --out NEW"
     )
-    gate, rates = _fastest_that_agrees(backends(classifier, needs, bundle.int8_model), checked, needs, problem, advice)
-    return replace(gate, decoder_rates=rates)
+    engine, rates = _fastest_that_agrees(
+        backends(classifier, needs, bundle.int8_model), checked, needs, problem, advice
+    )
+    return replace(engine, decoder_rates=rates)
 
 
 def backend_for_calibrating(classifier: Classifier, needs: Needs, int8_model: Path | None = None) -> Backend:
@@ -113,13 +121,13 @@ def scorer_for(bundle: Bundle, classifier: Classifier, device: torch.device) -> 
 
 
 def picture_features(backend: Backend) -> Encoded:
-    """On the CPU, for a bundle to record its scores of."""
+    """Returns the check pictures' features on the CPU, so that a bundle can record their scores."""
     _, encoded = next(replay(backend))
     return Encoded(*(tensor.cpu() for tensor in encoded))
 
 
 def _expected_scores(bundle: Bundle, classifier: Classifier) -> Tensor | None:
-    recorded = bundle.picture_scores(bundle.manifest.detector)
+    recorded = bundle.table.detectors[bundle.manifest.detector].pictures
     if recorded is not None:
         return torch.tensor(recorded)
     if bundle.int8_model:

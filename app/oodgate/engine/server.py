@@ -15,7 +15,7 @@ from PIL import Image
 from oodgate.engine.pipeline import Pipeline
 from oodgate.engine.readout import outcomes
 from oodgate.engine.runtimes.base import Encoded
-from oodgate.engine.selection import Gate
+from oodgate.engine.selection import Engine
 from oodgate.engine.task import Task
 from oodgate.errors import Failure, RefusalError
 from oodgate.imaging.encoding import as_data_url
@@ -40,15 +40,15 @@ class Ticket(msgspec.Struct, gc=False):
 
 
 class EngineServer:
-    def __init__(self, gate: Gate, heat_mapper: HeatMapper | None, config: EngineConfig) -> None:
-        self._scorer, self._heat_mapper = gate.scorer, heat_mapper
-        self._preprocessing = gate.backend.classifier.preprocessing
+    def __init__(self, engine: Engine, heat_mapper: HeatMapper | None, config: EngineConfig) -> None:
+        self._scorer, self._heat_mapper = engine.scorer, heat_mapper
+        self._preprocessing = engine.backend.classifier.preprocessing
         self._open: dict[tuple[str, int], Task] = {}
         self._outboxes: dict[str, zmq.Socket[bytes]] = {}
         self._sending = threading.Lock()
         self._inbox = receiving_socket(config.socket)
         self.pipeline = Pipeline(
-            gate.backend,
+            engine.backend,
             self,
             decoders=config.decoders,
             decode_bytes=config.decode_bytes,

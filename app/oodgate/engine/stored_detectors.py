@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import torch
 from safetensors import safe_open
 
-from oodgate.bundle.manifest import DETECTORS, HEAT_SCALE
+from oodgate.bundle.manifest import DETECTORS
 from oodgate.bundle.reader import Bundle
 from oodgate.engine.devices import CPU
 from oodgate.model.backbone import Backbone
@@ -33,7 +33,7 @@ def load_heat_mapper(bundle: Bundle, backbone: Backbone) -> HeatMapper | None:
         return None
     (subspace,) = _load(bundle, [state], CPU)
     assert isinstance(subspace, Residual)
-    scale = bundle.table.get(HEAT_SCALE)
+    scale = bundle.table.heat_scale
     return HeatMapper(backbone, subspace, None if scale is None else HeatScale(*torch.tensor(scale)))
 
 

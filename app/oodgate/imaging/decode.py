@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from oodgate.imaging.colour import to_srgb
-from oodgate.imaging.loading import load, orientation
+from oodgate.imaging.loading import Loaded, load, orientation
 from oodgate.imaging.preprocessing import Preprocessing, Span
 from oodgate.imaging.resizing import resized
 
@@ -32,8 +32,12 @@ def decode(data: bytes, preprocessing: Preprocessing) -> Pixels:
 
 
 def decode_with_size(data: bytes, preprocessing: Preprocessing) -> tuple[Pixels, tuple[int, int]]:
-    """The pixels, and the width and height of the whole image when upright."""
-    image, (width, height), shrink = load(data, preprocessing)
+    return prepared(load(data, preprocessing), preprocessing)
+
+
+def prepared(loaded: Loaded, preprocessing: Preprocessing) -> tuple[Pixels, tuple[int, int]]:
+    """Returns the model's input, and the width and height of the whole image when upright."""
+    image, (width, height), shrink = loaded
     tag = orientation(image)  # Pillow's TIFF and HEIF decoders have turned the image already, and dropped the tag
     turn, x_reversed, y_reversed = _UPRIGHT[tag]
     if turn is not None:

@@ -62,7 +62,7 @@ def read_header(data: bytes, max_pixels: int = MAX_PIXELS) -> Header:
 
 
 def declared_header(data: bytes) -> Header:
-    """The same, whatever its size."""
+    """Returns the header without holding it against any limit."""
     kind = format_of(data)
     try:
         if kind == "JPEG":

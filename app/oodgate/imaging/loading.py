@@ -2,7 +2,6 @@
 
 import io
 import re
-import warnings
 from typing import NamedTuple
 
 import pi_heif
@@ -26,8 +25,6 @@ _PILLOWS_TIFF_COMPRESSIONS = 1, 2, 3, 4, 5, 6, 7, 8, 32773, 32946
 pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 AvifImagePlugin.DEFAULT_MAX_THREADS = 4  # it would start one for each of the host's cores, in every decoder
 PngImagePlugin.MAX_TEXT_CHUNK = 16 * 2**20  # editors leave megabytes of XMP history in ordinary files
-Image.MAX_IMAGE_PIXELS = None  # read_header() applies the configured limit
-warnings.filterwarnings("ignore", module=r"PIL\.")  # broken metadata is ignored
 
 
 class Loaded(NamedTuple):

@@ -7,6 +7,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 import msgspec
+from PIL import Image
 
 from oodgate.errors import Failure, RefusalError
 from oodgate.imaging.decode import decode_with_size
@@ -22,6 +23,7 @@ def main() -> None:
     connection = Connection(join_parent().detach())
     preprocessing = msgspec.json.decode(sys.argv[1], type=Preprocessing)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # codecs print warnings, and callers must not be able to fill the log
+    Image.MAX_IMAGE_PIXELS = None  # read_header() has applied the configured limit
     try:
         while True:
             for message in _answer(connection.recv_bytes(), preprocessing):

@@ -1,5 +1,6 @@
 """A timm network as a function from pixels to the tensors that detectors need."""
 
+import copy
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ from oodgate_detectors.features import Head
 class Backbone(nn.Module):
     """Takes z at the input of the last linear layer, or layers, whatever the kind of head before them.
 
-    Hooks hand over their tensors through the instance, so only one thread may be inside it at a time.
+    It hooks a copy of the network. The hooks write to the instance, so only one thread may be inside it at a time.
     """
 
     mean: Tensor
@@ -26,7 +27,7 @@ class Backbone(nn.Module):
     def __init__(self, name: str, network: Any, preprocessing: Preprocessing) -> None:
         super().__init__()
         self.reference: Reference | None = None
-        self.network = network.eval().requires_grad_(False)
+        self.network = network = copy.deepcopy(network).eval().requires_grad_(False)
         self.register_buffer("mean", 255 * torch.tensor(preprocessing.mean).view(1, -1, 1, 1))
         self.register_buffer("std", 255 * torch.tensor(preprocessing.std).view(1, -1, 1, 1))
         self.register_buffer("luma", torch.tensor(LUMA).view(1, 3, 1, 1))
@@ -50,7 +51,7 @@ class Backbone(nn.Module):
         return ((inputs - self.mean) / self.std).to(self.dtype)
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        """uint8 NHWC pixels to z, the earlier stage's statistics, the last spatial map and any reference's features."""
+        """Turns uint8 NHWC pixels into z, the earlier stage's statistics, the last map and any reference's features."""
         self._stage_statistics = []
         maps = self.network.forward_features(self.normalise(pixels))
         pooled = self.pool(maps)
@@ -90,7 +91,7 @@ class Backbone(nn.Module):
 
 
 def _earlier_stage(network: Any) -> tuple[nn.Module | None, int]:
-    """The stage three quarters of the way down timm's list: the last but one, in most convolutional networks."""
+    """Returns the stage three quarters down timm's list, which is the last but one in most convolutional networks."""
     stages = list(getattr(network, "feature_info", ()))
     if len(stages) < 2:
         return None, 0
@@ -99,7 +100,7 @@ def _earlier_stage(network: Any) -> tuple[nn.Module | None, int]:
 
 
 def _find_head(name: str, network: Any, inputs: Tensor) -> tuple[list[nn.Module], Head]:
-    """The last one, two or three linear layers whose mean is the model's own logits, joined as one."""
+    """Returns the last one, two or three linear layers whose mean is the model's own logits, joined as one."""
     calls: list[tuple[Any, Tensor]] = []
     logits = network(inputs)
     hooks = [

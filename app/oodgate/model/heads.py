@@ -6,7 +6,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from oodgate.settings import HEAD_ACTIVATIONS
+_ACTIVATIONS: dict[str, type[nn.Module]] = {
+    "relu": nn.ReLU,
+    "gelu": nn.GELU,
+    "silu": nn.SiLU,
+    "leaky-relu": nn.LeakyReLU,
+    "hardswish": nn.Hardswish,
+    "tanh": nn.Tanh,
+    "none": nn.Identity,
+}
 
 
 class RebuiltHead(nn.Sequential):
@@ -67,7 +75,7 @@ def rebuilt(layers: list[SavedLayer], activation: str) -> RebuiltHead:
         numbered = layer.name.rpartition(".")[2].isdecimal()
         has_room = not layer.is_directly_before(following) if numbered else following.is_linear
         if awaits_activation and has_room:
-            modules.append(getattr(nn, HEAD_ACTIVATIONS[activation])())
+            modules.append(_ACTIVATIONS[activation]())
             awaits_activation = False
     last = layers[-1]
     head = RebuiltHead(*modules, _module(last._replace(tensors=with_two_classes(last.tensors))))

@@ -41,7 +41,7 @@ class InputSettings(Struct, frozen=True):
                 value = checkpoint.setting(field.name, *_OTHER_NAMES.get(field.name, ()))
                 source = f"The {field.name} in {checkpoint.path}, which {flag} would override,"
             if field.name in _OTHER_NAMES and isinstance(value, int | float | str):
-                value = [value]
+                value = str(value).strip("()[]").replace(",", " ").split()
             elif isinstance(value, str):
                 value = value.lower()
             try:

@@ -1,17 +1,17 @@
 """The JSON that callers get, over HTTP and from `oodgate score`."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import BaseModel, Field
-from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from oodgate.errors import Code
 
-DEFAULT_TOP = 5
 ERROR_FIELDS = "confident", "error_rate"  # a prediction has these only where an error rate applies
 
 
-class ClassProbability(TypedDict):  # not a model, which would take five times as long for each of a thousand classes
+@dataclass(slots=True)
+class ClassProbability:  # not a model, which would take five times as long for each of a thousand classes
     class_index: int
     label: str
     probability: float
@@ -35,6 +35,10 @@ class Prediction(BaseModel):
     error_rate: float | None = Field(
         default=None, description="The most confident answers that are wrong, among images of known classes."
     )
+
+    @property
+    def error(self) -> None:
+        """Tells a prediction from the ErrorReply that stands in for one."""
 
 
 class Part(BaseModel):

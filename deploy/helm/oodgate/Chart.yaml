@@ -1,5 +1,5 @@
 apiVersion: v2
 name: oodgate
 description: Image classification that knows when not to trust its classifier
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.3.0
+appVersion: 0.3.0

@@ -1,0 +1,1 @@
+"""Holding a new bundle against an old one: `compare`."""

@@ -1,0 +1,1 @@
+"""The images that a user gives: folders, lists and their labels. Imports no torch."""

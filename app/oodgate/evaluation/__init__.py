@@ -1,0 +1,1 @@
+"""Measuring a bundle on known and unknown images: `evaluate`."""

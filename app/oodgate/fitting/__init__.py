@@ -1,0 +1,1 @@
+"""Making bundles: `fit` and `calibrate`."""

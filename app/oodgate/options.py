@@ -1,0 +1,206 @@
+"""The options of each job. A field is both a keyword of the Python function and an option of the command."""
+
+import functools
+import inspect
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY
+from pathlib import Path
+from typing import Annotated, Any, Literal, ParamSpec, TypeVar
+
+import msgspec
+from pydantic import BaseModel, ConfigDict, Field, PlainValidator, SkipValidation, ValidationError
+from pydantic.dataclasses import dataclass
+
+from oodgate.bundle.manifest import Precision
+from oodgate.errors import OptionError, own_errors
+from oodgate.imaging.preprocessing import CropMode, Interpolation
+from oodgate.settings import DEFAULT_BUNDLE, DEFAULT_DETECTOR, DEFAULT_TOP, DUPLICATE_SIMILARITY, Bf16, Device
+from oodgate_detectors.options import Options
+
+P = ParamSpec("P")
+T = TypeVar("T")
+R = TypeVar("R")
+AnyPath = str | os.PathLike[str]
+
+_STRICT = ConfigDict(extra="forbid", allow_inf_nan=False)
+_DETECTOR_OPTIONS = ", ".join(Options.__struct_fields__)
+
+
+def _path(value: object) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise ValueError("It should be a path")
+    return Path(value).expanduser()
+
+
+def _existing(value: object) -> Path:
+    if not _path(value).exists():
+        raise ValueError(f"{str(value)!r} does not exist")
+    return _path(value)
+
+
+def _new_file(value: object) -> Path:
+    """Makes the file's folder now, so that a wrong path fails before the work and not after it."""
+    if _path(value).is_dir():
+        raise ValueError(f"{str(value)!r} is a folder")
+    _path(value).parent.mkdir(parents=True, exist_ok=True)
+    return _path(value)
+
+
+def _bf16_setting() -> Any:
+    return os.environ.get("OODGATE_BF16") or True
+
+
+# A field's title is what stands for its value in a command's help.
+Existing = Annotated[AnyPath, PlainValidator(_existing)]
+NewFile = Annotated[AnyPath, PlainValidator(_new_file)]
+Share = Annotated[float, Field(ge=1e-9, lt=1)]
+Numbers = SkipValidation[float | Sequence[float] | None]  # InputSettings checks them with a checkpoint's own
+BundlePath = Annotated[Existing, Field(description="The bundle's folder.")]
+Similarity = Annotated[float, Field(ge=0.5, le=1)]
+
+
+@dataclass(frozen=True, kw_only=True, config=_STRICT)
+class _Writing:
+    out: Annotated[AnyPath, PlainValidator(_path)] = Field(description="The folder for the new bundle.")
+    force: bool = Field(default=False, description="Replace a bundle that is already there.")
+    trust_images: bool = Field(default=False, description="Go on although some images seem not to belong.")
+    device: Device = "auto"
+
+
+@dataclass(frozen=True, config=_STRICT)
+class FitOptions(_Writing):
+    model: Annotated[AnyPath, PlainValidator(str)] = Field(
+        description="A timm name, hf-hub:REPO, a model folder, or a checkpoint's architecture."
+    )
+    _: KW_ONLY
+    checkpoint: Existing | None = Field(default=None, description="The weights, as your training saved them.")
+    weights: str | None = Field(default=None, description="Which set in a checkpoint, if not the most accurate.")
+    head_activation: Literal["relu", "gelu", "silu", "leaky-relu", "hardswish", "tanh", "none"] = Field(
+        default="relu", description="Between the layers of your own head. A checkpoint does not record it."
+    )
+    labels: Existing | None = Field(default=None, description="Class names: lines, numbered lines, CSV or JSON.")
+    input_size: Numbers = Field(default=None, title="[[C] H] W", description="The size that the model was trained at.")
+    mean: Numbers = Field(default=None, title="R [G B]", description="Subtracted from pixels that go from 0 to 1.")
+    std: Numbers = Field(default=None, title="R [G B]", description="What they are then divided by.")
+    crop_pct: float | None = Field(default=None, description="The share of the resized side that the crop keeps.")
+    crop_mode: CropMode | None = Field(default=None, description="center, border, or squash for each side by itself.")
+    interpolation: Interpolation | None = Field(default=None, description="The resize's filter, such as bilinear.")
+    bit_depth: int | None = Field(default=None, ge=8, le=16, description="Of 16-bit files that do not declare theirs.")
+    images: Existing = Field(description="In-distribution images: a folder, or a list or CSV.")
+    calibration: Existing | None = Field(default=None, description="More, which the classifier was not trained on.")
+    holdout: Share | None = Field(default=None, description="Or this share of --images, if it was not trained on them.")
+    outliers: Existing | None = Field(default=None, description="Images that should be rejected, to learn from.")
+    reference: str | None = Field(default=None, description="A general timm encoder, for a second opinion.")
+    detector: str = Field(default=DEFAULT_DETECTOR, description="The detector that serves.")
+    only: Sequence[str] = Field(default=(), description="Fit just these detectors beside it, for a smaller bundle.")
+    option: Mapping[str, Any] = Field(default={}, title="NAME=VALUE", description=f"One of: {_DETECTOR_OPTIONS}.")
+    false_alarm_rate: Share = Field(default=0.05, description="The most in-distribution traffic to reject.")
+    error_rate: Share | Literal["none"] | None = Field(
+        default=None, description="Also promise that at most this share of confident answers is wrong."
+    )
+    duplicate_similarity: Similarity = Field(
+        default=DUPLICATE_SIMILARITY, description="How alike two images must be to count as one. 1 means copies only."
+    )
+    precision: Precision = Field(default="fp32", description="fp32, or int8, which is faster and for CPUs only.")
+    bundle_weights: bool = Field(default=True, description="Carry published weights too, to start with no network.")
+
+    def __post_init__(self) -> None:
+        if (self.calibration is None) == (self.holdout is None):
+            raise OptionError(
+                "Give either --calibration DIR or --holdout FRACTION. "
+                "The threshold needs images that the classifier was not trained on."
+            )
+        self.detector_options()
+
+    def detector_options(self) -> Options:
+        try:
+            return msgspec.convert(self.option, Options, strict=False)
+        except msgspec.ValidationError as error:
+            raise OptionError(f"{error}. The options are: {_DETECTOR_OPTIONS}.", "option") from error
+
+
+@dataclass(frozen=True, config=_STRICT)
+class CalibrateOptions(_Writing):
+    """An option that is None keeps what the bundle has."""
+
+    bundle: BundlePath = DEFAULT_BUNDLE
+    _: KW_ONLY
+    images: Existing | None = Field(default=None, description="New calibration images, in place of the stored scores.")
+    detector: str | None = Field(default=None, description="Switch to another of the bundle's detectors.")
+    false_alarm_rate: Share | None = Field(default=None, description="A new promise.")
+    error_rate: Share | Literal["none"] | None = Field(default=None, description="A new promise on errors, or none.")
+    duplicate_similarity: Similarity | None = Field(default=None, description="In place of the fit's.")
+    bundle_weights: bool = Field(default=False, description="Add any weights that it would fetch from the hub.")
+
+
+@dataclass(frozen=True, kw_only=True, config=_STRICT)
+class _Measuring:
+    id: Existing = Field(description="In-distribution images that were not used to fit or calibrate.")
+    ood: Mapping[str, Existing] = Field(default={}, title="NAME=DIR", description="A set that should be rejected.")
+    json: NewFile | None = Field(default=None, description="Write every figure to this file.")
+    report: NewFile | None = Field(default=None, description="Write a self-contained HTML report to this file.")
+    device: Device = "auto"
+
+
+@dataclass(frozen=True, config=_STRICT)
+class EvaluateOptions(_Measuring):
+    bundle: BundlePath = DEFAULT_BUNDLE
+    _: KW_ONLY
+    corruptions: bool = Field(default=False, description="Add damaged copies, and harmlessly changed ones.")
+    odin: bool = Field(default=False, description="Add ODIN, which is several times slower than the rest together.")
+    unknown_share: Share = Field(default=0.1, description="The share of OOD traffic at which to give the total error.")
+
+    def __post_init__(self) -> None:
+        if not (self.ood or self.corruptions):
+            raise OptionError("Give at least one --ood NAME=DIR, or --corruptions.")
+
+
+@dataclass(frozen=True, config=_STRICT)
+class CompareOptions(_Measuring):
+    old: Existing
+    new: Existing
+    bf16: Bf16 = Field(default_factory=_bf16_setting, validate_default=True, kw_only=True)
+
+
+@dataclass(frozen=True, config=_STRICT)
+class GateOptions:
+    bundle: BundlePath = DEFAULT_BUNDLE
+    device: Device = "auto"
+    bf16: Bf16 = Field(default_factory=_bf16_setting, validate_default=True)
+
+
+class PredictOptions(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    top: int = Field(default=DEFAULT_TOP, ge=1, description="How many classes to list.")
+    false_alarm_rate: Share | None = Field(default=None, description="Decide at this rate instead of the bundle's.")
+    error_rate: Share | None = Field(
+        default=None, description="Mark answers confident at this rate instead of the bundle's."
+    )
+
+
+def checked(options: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Returns the options, or raises an OptionError that names the first wrong one."""
+    try:
+        return options(*args, **kwargs)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        place = problem["loc"][0]
+        name = place if isinstance(place, str) else list(inspect.signature(options).parameters)[place]
+        raise OptionError(problem["msg"].removeprefix("Value error, ") + ".", name) from None
+
+
+def taking(options: Callable[P, T]) -> Callable[[Callable[[T], R]], Callable[P, R]]:
+    """Makes a function of an options object public: it takes the fields instead, and raises only our own errors."""
+
+    def make_public(job: Callable[[T], R]) -> Callable[P, R]:
+        @functools.wraps(job)
+        def public(*args: P.args, **kwargs: P.kwargs) -> R:
+            with own_errors():
+                return job(checked(options, *args, **kwargs))
+
+        vars(public)["__signature__"] = inspect.signature(options)
+        return public
+
+    return make_public

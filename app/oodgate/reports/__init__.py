@@ -1,0 +1,1 @@
+"""Bundles and images, as people are shown them. Imports no torch."""

@@ -1,0 +1,53 @@
+"""What a bundle holds and promises, for `oodgate inspect` and `/info`."""
+
+from typing import Any
+
+import msgspec
+
+from oodgate.bundle.manifest import DOUBT
+from oodgate.bundle.reader import Bundle
+from oodgate.predictions.judge import Judge
+from oodgate_detectors.calibration import REPEATS_A_FIT_IMAGE
+
+
+def _confident_share(bundle: Bundle, judge: Judge) -> float:
+    """Counts among the calibration images that are no repeats of fit images."""
+    scores, doubts = (bundle.table.detectors[name].scores for name in (bundle.manifest.detector, DOUBT))
+    return float(judge.terms.are_confident(scores, doubts)[bundle.table.groups != REPEATS_A_FIT_IMAGE].mean())
+
+
+def summarise(bundle: Bundle) -> dict[str, Any]:
+    manifest, judge = bundle.manifest, Judge(bundle)
+    return {
+        "bundle": manifest.id,
+        "format_version": manifest.format_version,
+        "model": manifest.model.name,
+        "weights_sha256": manifest.model.weights_sha256,
+        "weights_in_bundle": manifest.model.bundled,
+        "hub_commit": manifest.model.hub_commit or None,
+        "weights_from": manifest.model.weights or None,
+        "pooling": manifest.model.pooling or None,
+        "head": manifest.model.head or None,
+        "reference": msgspec.to_builtins(manifest.reference),
+        "classes": len(manifest.labels),
+        "preprocessing": msgspec.to_builtins(manifest.preprocessing),
+        "precision": manifest.precision,
+        "calibrated_with": msgspec.to_builtins(manifest.calibrated_with),
+        "samples": msgspec.to_builtins(manifest.samples),
+        "detector": manifest.detector,
+        "detectors": list(manifest.detectors),
+        "pca_fusion_is": manifest.detectors.get("pca-fusion", {}).get("chosen", {}).get("method"),
+        **msgspec.to_builtins(manifest.promise),
+        "error_rate": manifest.error_rate,
+        "confident_share": _confident_share(bundle, judge) if manifest.error_rate else None,
+        "probes": {
+            kind: {"caught": int(judge.threshold.rejects(scores).sum()), "of": len(scores)}
+            for kind, scores in bundle.table.detectors[manifest.detector].probes.items()
+        },
+        "heat_map": {
+            "served": manifest.heat_map.subspace is not None,
+            "hits": manifest.heat_map.hits,
+            "trials": manifest.heat_map.trials,
+            "chance": manifest.heat_map.chance,
+        },
+    }

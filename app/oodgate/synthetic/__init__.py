@@ -1,0 +1,1 @@
+"""Images that oodgate makes up or damages, to try a gate on."""
