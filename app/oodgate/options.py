@@ -88,8 +88,8 @@ class FitOptions(_Writing):
     interpolation: Interpolation | None = Field(default=None, description="The resize's filter, such as bilinear.")
     bit_depth: int | None = Field(default=None, ge=8, le=16, description="Of 16-bit files that do not declare theirs.")
     images: Existing = Field(description="In-distribution images: a folder, or a list or CSV.")
-    calibration: Existing | None = Field(default=None, description="More, which the classifier was not trained on.")
-    holdout: Share | None = Field(default=None, description="Or this share of --images, if it was not trained on them.")
+    calibration: Existing | None = Field(default=None, description="Images that the classifier was not trained on.")
+    holdout: Share | None = Field(default=None, description="Use this share of --images as --calibration.")
     outliers: Existing | None = Field(default=None, description="Images that should be rejected, to learn from.")
     reference: str | None = Field(default=None, description="A general timm encoder, for a second opinion.")
     detector: str = Field(default=DEFAULT_DETECTOR, description="The detector that serves.")
@@ -183,12 +183,11 @@ class PredictOptions(BaseModel):
 def checked(options: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """Returns the options, or raises an OptionError that names the first wrong one."""
     try:
-        return options(*args, **kwargs)
+        by_name = inspect.signature(options).bind_partial(*args).arguments if args else {}
+        return options(**by_name, **kwargs)  # type: ignore[call-arg]
     except ValidationError as error:
         problem = error.errors()[0]
-        place = problem["loc"][0]
-        name = place if isinstance(place, str) else list(inspect.signature(options).parameters)[place]
-        raise OptionError(problem["msg"].removeprefix("Value error, ") + ".", name) from None
+        raise OptionError(problem["msg"].removeprefix("Value error, ") + ".", str(problem["loc"][0])) from None
 
 
 def taking(options: Callable[P, T]) -> Callable[[Callable[[T], R]], Callable[P, R]]:
