@@ -18,7 +18,7 @@ from oodgate.engine.backends import Needs
 from oodgate.engine.devices import CPU
 from oodgate.engine.selection import checked_engine
 from oodgate.engine.stored_detectors import load_detectors
-from oodgate.errors import BundleError, ModelError
+from oodgate.errors import BundleError, ModelError, OodgateError
 from oodgate.imaging.decode import decode
 from oodgate.model.classifier import Classifier
 from oodgate.predictions.judge import Judge
@@ -144,7 +144,7 @@ def test_a_mount_point_takes_a_bundle_and_a_failed_swap_is_undone(tmp_path, monk
     write(0.1)
     write(0.2)
     failing.append(("draft", "manifest.json"))
-    with pytest.raises(OSError, match="cross-device"):
+    with pytest.raises(OodgateError, match="cross-device"):
         write(0.3)
     assert Bundle.open(out).manifest.promise.false_alarm_rate == 0.2
     assert (out / "lost+found").exists()
