@@ -13,7 +13,7 @@ import psutil
 import pytest
 from benchmarks.servers import OODGATE, Oodgate, free_port, wait_for
 
-from helpers import ROOT, TINY_BUNDLE, photo, program, run
+from helpers import ROOT, TINY_BUNDLE, photo, program, run, tiny_photo
 
 pytestmark = pytest.mark.slow
 
@@ -112,9 +112,18 @@ def serves_offline(prefix, folder):
         )
 
 
+def runs_the_library_example(prefix, folder):
+    shutil.copytree(TINY_BUNDLE, folder / "my-bundle")
+    (folder / "photo.jpg").write_bytes(tiny_photo(1000))
+    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.DOTALL)[1]
+    return run(prefix / "venv/bin/python", "-P", "-c", example, cwd=folder).stdout == "accept\nphoto.jpg accept\n"
+
+
 def test_the_installed_wheel_serves_offline_beside_a_users_app(installing, tmp_path):
     prefix = installing.result()
     assert serves_offline(prefix, tmp_path)
+    assert runs_the_library_example(prefix, tmp_path)
+    assert list(prefix.glob("venv/lib/*/site-packages/oodgate/py.typed"))
     assert list(prefix.glob("venv/lib/*/site-packages/oodgate/reports/pages/report.html"))
     (licences,) = prefix.glob("venv/lib/*/site-packages/oodgate-*.dist-info/licenses")
     assert sorted(file.name for file in licences.iterdir()) == ["LICENSE", "NOTICE"]
@@ -125,3 +134,4 @@ def test_installing_from_a_git_url(installing, tmp_path):
     program("git")
     run(prefix / "venv/bin/pip", "install", "--no-deps", "--force-reinstall", f"git+{ROOT.as_uri()}")
     assert serves_offline(prefix, tmp_path)
+    assert runs_the_library_example(prefix, tmp_path)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import ClassVar, Self, dataclass_transform
 
 from torch import Tensor
 
@@ -10,7 +10,7 @@ from oodgate_detectors.features import Features
 from oodgate_detectors.fitset import FitSet
 
 
-@dataclass(frozen=True)
+@dataclass_transform(frozen_default=True)
 class Detector(ABC):
     """A fitted detector. Its fields are its whole state, and their names are part of the bundle format.
 
@@ -19,9 +19,12 @@ class Detector(ABC):
 
     name: ClassVar[str]
 
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True)(cls)
+
     @classmethod
     def unsuitable(cls, data: FitSet) -> str | None:
-        """Why the method cannot be used with this model, if it cannot."""
+        """Returns why the method cannot be used with this model, if it cannot."""
         return None
 
     @classmethod
@@ -30,8 +33,8 @@ class Detector(ABC):
 
     @abstractmethod
     def score(self, x: Features) -> Tensor:
-        """One number an image, higher for more out-of-distribution."""
+        """Returns one number an image, higher for more out-of-distribution."""
 
     def parts(self, x: Features) -> dict[str, Tensor]:
-        """The quantities that the score is made of, with the same sense as the score."""
+        """Returns the quantities that the score is made of, with the same sense as the score."""
         return {self.name: self.score(x)}

@@ -7,9 +7,8 @@ from oodgate.api import openapi
 from oodgate.api.forms import many_images, one_image
 from oodgate.api.front import Front
 from oodgate.api.turns import map_in_turns
-from oodgate.errors import RefusalError
 from oodgate.monitoring import metrics
-from oodgate.predictions.replies import BatchReply, ErrorReply, Explanation, Prediction
+from oodgate.predictions.replies import BatchReply, ErrorReply, Explanation, Prediction, or_raise
 
 
 def add_routes(app: FastAPI, front: Front) -> None:
@@ -17,7 +16,7 @@ def add_routes(app: FastAPI, front: Front) -> None:
     async def predict(request: Request) -> Response:
         """The class of one image, its out-of-distribution score, and whether to accept it."""
         (reply,) = await front.answer(request, one_image)
-        return _json(_or_raise(reply))
+        return _json(or_raise(reply))
 
     @app.post("/predict/batch", response_model=BatchReply, responses=openapi.ERRORS, openapi_extra=openapi.MANY_IMAGES)
     async def predict_batch(request: Request) -> Response:
@@ -33,13 +32,7 @@ def add_routes(app: FastAPI, front: Front) -> None:
     async def explain(request: Request) -> Response:
         """The prediction, the parts of its score, and where in the image the strangeness lies."""
         (reply,) = await front.answer(request, one_image, explain=True)
-        return _json(_or_raise(reply))
-
-
-def _or_raise(reply: Prediction | ErrorReply) -> Prediction:
-    if isinstance(reply, ErrorReply):
-        raise RefusalError(reply.error.code, reply.error.message)
-    return reply
+        return _json(or_raise(reply))
 
 
 def _json(reply: BaseModel) -> Response:

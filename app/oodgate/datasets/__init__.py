@@ -1,1 +1,1 @@
-"""The images that a user gives: folders, lists and their labels. Imports no torch."""
+"""The images that a user gives: folders, lists and their labels."""

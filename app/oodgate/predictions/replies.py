@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from oodgate.errors import Code
+from oodgate.errors import Code, RefusalError
 
 ERROR_FIELDS = "confident", "error_rate"  # a prediction has these only where an error rate applies
 
@@ -75,6 +75,12 @@ class ErrorReply(BaseModel):
     @classmethod
     def of(cls, code: Code, message: str) -> "ErrorReply":
         return cls(error=Problem(code=code, message=message))
+
+
+def or_raise(reply: Prediction | ErrorReply) -> Prediction:
+    if isinstance(reply, ErrorReply):
+        raise RefusalError(reply.error.code, reply.error.message)
+    return reply
 
 
 class BatchReply(BaseModel):

@@ -14,10 +14,10 @@ from oodgate.engine.backends import Needs
 from oodgate.engine.devices import resolve_device
 from oodgate.engine.runner import Runner
 from oodgate.engine.selection import checked_engine
-from oodgate.errors import BundleError, OptionError, RefusalError, own_errors
+from oodgate.errors import BundleError, OptionError, own_errors
 from oodgate.options import AnyPath, GateOptions, PredictOptions, checked
 from oodgate.predictions.judge import Judge
-from oodgate.predictions.replies import ErrorReply, Prediction
+from oodgate.predictions.replies import ErrorReply, Prediction, or_raise
 from oodgate.scoring.sources import ImageLike, source_of
 from oodgate.settings import DEFAULT_TOP
 
@@ -73,9 +73,7 @@ class Gate:
     ) -> Prediction:
         """Raises a RefusalError if the image cannot be read. The options are those of `POST /predict`."""
         (reply,) = self.predict_many([image], top=top, false_alarm_rate=false_alarm_rate, error_rate=error_rate)
-        if isinstance(reply, ErrorReply):
-            raise RefusalError(reply.error.code, reply.error.message)
-        return reply
+        return or_raise(reply)
 
     def predict_many(
         self,

@@ -4,7 +4,6 @@ z is the feature vector before the last linear layer, and W and b are that layer
 o = -pinv(W) b is the point at which every logit is zero.
 """
 
-from dataclasses import dataclass
 from typing import Self
 
 import torch
@@ -16,7 +15,6 @@ from oodgate_detectors.fitset import FitSet
 from oodgate_detectors.methods.residual import Residual
 
 
-@dataclass(frozen=True)
 class Angle(Detector):
     name = "epa-angle"
     subspace: Residual

@@ -3,7 +3,6 @@
 Means and spreads come from fit images held out of a trial fit, never from the images that set the threshold.
 """
 
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -41,7 +40,6 @@ _SOFTMAX_MEMBERS, _FURTHEST_PROBES = (Epa, Gen), 5
 LEAST_STANDARD_SCORE = -1.5
 
 
-@dataclass(frozen=True)
 class Auto(Detector):
     name = "auto"
     members: tuple[Detector, ...]

@@ -7,7 +7,6 @@ have none.
 Zhu et al., "Boosting Out-of-distribution Detection with Typical Features", 2022.
 """
 
-from dataclasses import dataclass
 from typing import Self
 
 from torch import Tensor
@@ -17,7 +16,6 @@ from oodgate_detectors.features import Features
 from oodgate_detectors.fitset import FitSet
 
 
-@dataclass(frozen=True)
 class Bats(Detector):
     name = "bats"
     low: Tensor

@@ -4,7 +4,6 @@ z is the feature vector, u = z / |z|, and m is the mean of u over the fit images
 within classes, as in Mahalanobis++. An angle, unlike a distance, is large for an image that lies between classes.
 """
 
-from dataclasses import dataclass
 from typing import Self
 
 from torch import Tensor
@@ -17,7 +16,6 @@ from oodgate_detectors.methods.mahalanobis import Mahalanobis
 from oodgate_detectors.methods.mahalanobis_plus import MahalanobisPlus
 
 
-@dataclass(frozen=True)
 class Cosine(Detector):
     name = "cosine"
     mean: Tensor

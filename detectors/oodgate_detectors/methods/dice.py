@@ -6,7 +6,6 @@ The contribution of W[c, j] is W[c, j] * mean(z[j]) over the fit set, and those 
 Sun and Li, 2022: https://arxiv.org/abs/2111.09805
 """
 
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -19,7 +18,6 @@ from oodgate_detectors.fitset import FitSet
 from oodgate_detectors.methods.react import React
 
 
-@dataclass(frozen=True)
 class Dice(Detector):
     name = "dice"
     weight: Tensor
@@ -34,7 +32,6 @@ class Dice(Detector):
         return -functional.linear(x.pooled, self.weight, x.head.bias).logsumexp(1)
 
 
-@dataclass(frozen=True)
 class DiceReact(Detector):
     name = "dice-react"
     dice: Dice

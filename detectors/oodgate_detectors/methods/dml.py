@@ -7,7 +7,6 @@ library (https://github.com/HAIV-Lab/openhaiv), where the score is written cos +
 Zhang and Xiang, 2023: https://cvpr.thecvf.com/virtual/2023/poster/21982
 """
 
-from dataclasses import dataclass
 from typing import Self
 
 from torch import Tensor
@@ -17,7 +16,6 @@ from oodgate_detectors.features import Features
 from oodgate_detectors.fitset import FitSet
 
 
-@dataclass(frozen=True)
 class Dml(Detector):
     name = "dml"
     cosine_weight: float

@@ -5,7 +5,6 @@ it: the `kernel` values, the whitened cosines at the earlier stage, and three ti
 It ranks answers for the promise on errors.
 """
 
-from dataclasses import dataclass
 from typing import Self
 
 import torch
@@ -22,7 +21,6 @@ _SOFTMAX_WEIGHT, _REFERENCE_WEIGHT = 0.5, 3.0
 _IMAGES_A_CLASS = 8  # with fewer, the other classifiers are much worse than the one that they would check
 
 
-@dataclass(frozen=True)
 class Doubt(Detector):
     name = "doubt"
     kernel: Kernel | None = None

@@ -7,7 +7,6 @@ the fit set, which puts the two on one scale.
 Zhang et al., "EPA: Neural Collapse Inspired Robust Out-of-Distribution Detector".
 """
 
-from dataclasses import dataclass
 from typing import Self
 
 from torch import Tensor
@@ -23,7 +22,6 @@ from oodgate_detectors.methods.residual import Residual
 LEAST_SHARE_OF_MEDIAN_ANGLE = 0.25
 
 
-@dataclass(frozen=True)
 class Epa(Detector):
     name = "epa"
     angle: Angle

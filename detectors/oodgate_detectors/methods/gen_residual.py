@@ -3,7 +3,6 @@
 Liu, Lochman and Zach, "GEN: Pushing the Limits of Softmax-Based Out-of-Distribution Detection", 2023.
 """
 
-from dataclasses import dataclass
 from typing import Self
 
 from torch import Tensor
@@ -15,7 +14,6 @@ from oodgate_detectors.methods.gen import Gen
 from oodgate_detectors.methods.residual import Residual
 
 
-@dataclass(frozen=True)
 class GenResidual(Detector):
     name = "gen-residual"
     residual: Residual

@@ -8,7 +8,6 @@ The user's outliers are landmarks of one more class, whose value is added to the
 """
 
 import math
-from dataclasses import dataclass
 from typing import ClassVar, Self
 
 import torch
@@ -24,7 +23,6 @@ SHARPNESS, RIDGE = 3.0, 0.05
 MOST_LANDMARKS, MOST_OUTLIERS = 3000, 500  # solving takes their square in memory
 
 
-@dataclass(frozen=True)
 class Kernel(Detector):
     name = "kernel"
     space_method: ClassVar[type[Cosine]] = Cosine

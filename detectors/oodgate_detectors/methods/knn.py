@@ -5,7 +5,6 @@ z is the feature vector before the last linear layer.
 Sun et al., 2022: https://proceedings.mlr.press/v162/sun22d.html
 """
 
-from dataclasses import dataclass
 from typing import Self
 
 from torch import Tensor
@@ -19,7 +18,6 @@ MAX_BANK = 10_000
 _NEIGHBOURS_PER_IMAGE = 150 / 200_000
 
 
-@dataclass(frozen=True)
 class Knn(Detector):
     name = "knn"
     bank: Tensor

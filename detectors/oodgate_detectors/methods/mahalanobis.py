@@ -6,7 +6,6 @@ S is the covariance about those means, pooled over all classes and shrunk toward
 Lee et al., 2018: https://arxiv.org/abs/1807.03888
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
@@ -18,7 +17,6 @@ from oodgate_detectors.fitset import FitSet
 from oodgate_detectors.moments import Moments
 
 
-@dataclass(frozen=True)
 class Mahalanobis(Detector):
     name = "mahalanobis"
     mean: Tensor

@@ -6,7 +6,6 @@ fit set's top principal components, over |z|. It comes from the unclipped z even
 Guan et al., "Revisit PCA-based Technique for Out-of-Distribution Detection", 2023.
 """
 
-from dataclasses import dataclass
 from typing import ClassVar, Self
 
 import torch
@@ -24,7 +23,6 @@ from oodgate_detectors.quality import auroc
 _CLEAR_GAIN = 1.0  # AUROC points
 
 
-@dataclass(frozen=True)
 class _PcaFusion(Detector):
     base_method: ClassVar[type[Detector]]
     mean: Tensor
@@ -66,7 +64,6 @@ class PcaBats(_PcaFusion):
     name, base_method = "pca-bats", Bats
 
 
-@dataclass(frozen=True)
 class PcaFusion(Detector):
     """Whichever base suits the model."""
 

@@ -5,7 +5,6 @@ z is the feature vector before the last linear layer, and W and b are that layer
 Sun, Guo and Li, 2021: https://arxiv.org/abs/2111.12797
 """
 
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -18,7 +17,6 @@ from oodgate_detectors.fitset import FitSet
 _SAMPLED_IMAGES = 4096  # millions of activations: the percentile has long since settled
 
 
-@dataclass(frozen=True)
 class React(Detector):
     name = "react"
     ceiling: float

@@ -7,7 +7,6 @@ of (z - o)(z - o)' over the fit set.
 Wang et al., 2022: https://arxiv.org/abs/2203.10807
 """
 
-from dataclasses import dataclass
 from typing import Self
 
 import torch
@@ -18,7 +17,6 @@ from oodgate_detectors.features import Features
 from oodgate_detectors.fitset import FitSet
 
 
-@dataclass(frozen=True)
 class Residual(Detector):
     name = "residual"
     origin: Tensor

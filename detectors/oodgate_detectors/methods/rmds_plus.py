@@ -6,7 +6,6 @@ Ren et al., 2021: https://arxiv.org/abs/2106.09022
 Mueller and Hein, 2025: https://arxiv.org/abs/2505.18032
 """
 
-from dataclasses import dataclass
 from typing import Self
 
 from torch import Tensor
@@ -17,7 +16,6 @@ from oodgate_detectors.fitset import FitSet
 from oodgate_detectors.methods.mahalanobis_plus import MahalanobisPlus
 
 
-@dataclass(frozen=True)
 class RmdsPlus(Detector):
     name = "rmds++"
     by_class: MahalanobisPlus

@@ -5,7 +5,6 @@ z is the feature vector before the last linear layer, and W and b are that layer
 Xu et al., 2024: https://arxiv.org/abs/2310.00227
 """
 
-from dataclasses import dataclass
 from typing import Self
 
 from torch import Tensor
@@ -15,7 +14,6 @@ from oodgate_detectors.features import Features
 from oodgate_detectors.fitset import FitSet
 
 
-@dataclass(frozen=True)
 class Scale(Detector):
     name = "scale"
     largest: int

@@ -3,7 +3,6 @@
 They are weak alone. They earn their place in `auto` by erring on other images than the rest do.
 """
 
-from dataclasses import dataclass
 from typing import Self
 
 from torch import Tensor
@@ -21,7 +20,6 @@ class _StageDetector(Detector):
         return None if data.sample(1).stage.shape[1] else "timm lists no earlier stage for this model"
 
 
-@dataclass(frozen=True)
 class Flatness(_StageDetector):
     """log(|channel means| / |spatial deviations|). An object makes channels fire in one place; a texture, all over."""
 
@@ -37,7 +35,6 @@ class Flatness(_StageDetector):
         return (means / deviations).log()
 
 
-@dataclass(frozen=True)
 class StageDistance(_StageDetector):
     """The log Mahalanobis distance of the stage's statistics, rescaled and then normalised, under one Gaussian."""
 
@@ -62,7 +59,6 @@ class StageDistance(_StageDetector):
         return ((units - self.mean) @ self.whitener).norm(dim=1)
 
 
-@dataclass(frozen=True)
 class StageRmds(_StageDetector):
     """The squared distance of the same statistics to the nearest class, less that under the one Gaussian.
 

@@ -9,7 +9,6 @@ least half of the top logit's mean lead over the average logit.
 Wang et al., 2022: https://arxiv.org/abs/2203.10807
 """
 
-from dataclasses import dataclass
 from typing import Self
 
 from torch import Tensor
@@ -21,7 +20,6 @@ from oodgate_detectors.methods.energy import Energy
 from oodgate_detectors.methods.residual import Residual
 
 
-@dataclass(frozen=True)
 class Vim(Detector):
     name = "vim"
     residual: Residual
