@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import fields
-from typing import Any
+from typing import Any, cast
 
 from torch import Tensor
 
@@ -15,7 +15,7 @@ State = dict[str, Any]  # the method's name, and a JSON value for each of its fi
 
 def to_state(detector: Detector, tensors: dict[str, Tensor]) -> State:
     """Adds the detector's tensors to `tensors`, named by content so that what detectors share is stored once."""
-    values = {field.name: _to_json(getattr(detector, field.name), tensors) for field in fields(detector)}
+    values = {field.name: _to_json(getattr(detector, field.name), tensors) for field in fields(cast(Any, detector))}
     return {"method": detector.name} | values
 
 
