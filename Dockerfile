@@ -1,6 +1,6 @@
 # docker build -t oodgate .                       the CPU image
 # docker build -t oodgate:cuda --target cuda .    the GPU image
-ARG BASE=python:3.11.13-slim-bookworm
+ARG BASE=python:3.14.8-slim-bookworm
 
 FROM ${BASE} AS source
 WORKDIR /source

@@ -5,6 +5,7 @@ import collections
 import json
 import os
 import pickle
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ import timm
 import torch
 import torchvision
 from benchmarks.inputs import encoded, made_up_photo
-from timm.models._hub import save_for_hf
+from timm.models import save_for_hf
 from torch import nn
 from torchvision import transforms
 
@@ -243,7 +244,10 @@ def written(name, data):
 
 
 def torchscript(folder):
-    torch.jit.trace(nn.Linear(2, 2), torch.zeros(2)).save(folder / "traced.pt")
+    """torch no longer writes these. Their mark is a second pickle in the archive."""
+    torch.save({}, folder / "traced.pt")
+    with zipfile.ZipFile(folder / "traced.pt", "a") as archive:
+        archive.writestr("traced/constants.pkl", b"")
     return folder / "traced.pt"
 
 
@@ -251,7 +255,6 @@ def with_more(more):
     return lambda folder: saved(folder, under("net.", resnet().state_dict()) | more)
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
 @pytest.mark.parametrize(
     ("make", "sentence"),
     [

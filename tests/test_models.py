@@ -3,7 +3,7 @@ import time
 import pytest
 import timm
 import torch
-from timm.models._hub import save_for_hf
+from timm.models import save_for_hf
 
 from helpers import cpu_backend, downloaded
 from oodgate import cache

@@ -10,7 +10,7 @@ import torch
 from benchmarks.open_set.__main__ import results_of, table
 from benchmarks.open_set.classifiers import Trial
 from benchmarks.open_set.tasks import Domain, tasks_of
-from timm.models._hub import save_for_hf
+from timm.models import save_for_hf
 
 from helpers import TINY_BUNDLE, cpu_backend, folder_of, page_of_text, tiny_photo
 from helpers import in_process_oodgate as oodgate

@@ -3,7 +3,7 @@
 import platform
 import sys
 
-_PYTHONS = "3.11", "3.12", "3.13", "3.14"  # torch has no wheels for a later one
+_PYTHON = "3.14"  # pi-heif and cykooz.resizer have no wheels for a later one
 _OLDEST_GLIBC = {"x86_64": (2, 28), "aarch64": (2, 35)}  # as OpenVINO's wheels need
 _USE_DOCKER = "Use the Docker image here: see docs/deployment.md."
 
@@ -19,8 +19,8 @@ def stop_if_unsupported() -> None:
     if library != "glibc" or tuple(map(int, version.split("."))) < (major, minor):
         found = f"{library} {version}" if library else "another C library"
         sys.exit(f"On {machine}, oodgate needs glibc {major}.{minor} or later, and this is {found}. {_USE_DOCKER}")
-    if python not in _PYTHONS:
-        sys.exit(f"oodgate needs Python {_PYTHONS[0]} to {_PYTHONS[-1]}, and this is {python}: make PYTHON=python3.12")
+    if python != _PYTHON:
+        sys.exit(f"oodgate needs Python {_PYTHON}, and this is {python}: make PYTHON=/path/to/python{_PYTHON}")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ The supervisor makes the memory, and its children inherit it. It has no name in 
 a disk, and a small /dev/shm does not matter. Only the pages that have been written take any room.
 """
 
+import ctypes
 import functools
 import mmap
 import os
@@ -12,6 +13,7 @@ from msgspec import Struct
 
 _SLOT_BYTES = 2**19
 _REGION_BYTES = 256 * _SLOT_BYTES
+_CLOSE_ON_EXEC = 1
 _MOST_MAPPED = 64  # more than there are fronts
 
 Place = tuple[int, int]  # where a file starts and stops in a region
@@ -33,7 +35,8 @@ class Region(Struct, frozen=True, array_like=True):
 
 class SharedMemory:
     def __init__(self) -> None:
-        self.descriptor = os.memfd_create("oodgate-files")
+        # The Pythons that uv installs are built without os.memfd_create.
+        self.descriptor = ctypes.CDLL(None).memfd_create(b"oodgate-files", _CLOSE_ON_EXEC)
 
     def new_region(self) -> Region:
         """Never one that was used before, since the engine may still hold a dead front's jobs."""

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from timm.models._hub import save_for_hf
+from timm.models import save_for_hf
 from torch import nn
 
 from oodgate.bundle.manifest import MODEL_FOLDER, REFERENCE_FOLDER, ModelRecord

@@ -10,7 +10,6 @@ from typing import Any
 
 import timm
 import torch
-from timm.models._hub import _get_global_pool
 
 from oodgate.bundle.manifest import ModelRecord
 from oodgate.errors import ModelError
@@ -94,8 +93,7 @@ def recorded(record: ModelRecord, bundled_at: Path) -> Any:
 
 
 def pooling_of(network: Any) -> str:
-    pooling = _get_global_pool(network)
-    return pooling if isinstance(pooling, str) else ""
+    return timm.models.get_model_args(network).get("global_pool", "")
 
 
 def weights_hash(network: torch.nn.Module) -> str:

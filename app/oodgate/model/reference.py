@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import timm
 import torch
-from timm.models._hub import save_for_hf
+from timm.models import save_for_hf
 from torch import Tensor, nn
 from torch.nn import functional
 

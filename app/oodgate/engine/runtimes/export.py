@@ -37,9 +37,9 @@ _NOT_SETTINGS = {*vars(torch.nn.Module()), *_NOTES}
 
 def export(classifier: Classifier) -> Any:
     example = sample_pixels(classifier.preprocessing, 1)
-    with warnings.catch_warnings(action="ignore"):  # the tracer warns of every shape that it fixes
-        traced = torch.jit.trace(classifier.backbone, example, check_trace=False)
-        return openvino.convert_model(traced, example_input=example, input=[(list(example.shape), openvino.Type.u8)])
+    with warnings.catch_warnings(action="ignore"):  # it warns of the tensors that the backbone's hooks hand over
+        program = torch.export.export(classifier.backbone, (example,))
+        return openvino.convert_model(program, input=[(list(example.shape), openvino.Type.u8)])
 
 
 def cached_export(classifier: Classifier) -> Any:
@@ -64,17 +64,29 @@ def quantise(classifier: Classifier, images: list[Pixels]) -> Any:
 
     logging.getLogger("nncf").setLevel(logging.ERROR)
     samples = nncf.Dataset([image[None] for image in images])
-    reference = nncf.IgnoredScope(
-        patterns=[r"__module\.reference"], validate=False
-    )  # it is there for fine distinctions
-    options: dict[str, Any] = {"subset_size": len(images), "ignored_scope": reference}
+    model = export(classifier)
+    own, *_, last = model.get_results()
+    reference = _names_before(last) - _names_before(own) if classifier.backbone.reference else set()
+    left_exact = nncf.IgnoredScope(names=sorted(reference), validate=False)  # it is there for fine distinctions
+    options: dict[str, Any] = {"subset_size": len(images), "ignored_scope": left_exact}
     if any(isinstance(module, torch.nn.LayerNorm) for module in classifier.backbone.network.modules()):
         # A few channels of a transformer or a ConvNeXt are huge. SmoothQuant moves half of that into the weights.
         alphas = nncf.AdvancedSmoothQuantParameters(matmul=0.5)
         options["model_type"] = nncf.ModelType.TRANSFORMER
         options["advanced_parameters"] = nncf.AdvancedQuantizationParameters(smooth_quant_alphas=alphas)
     with contextlib.redirect_stdout(sys.stderr):
-        return nncf.quantize(export(classifier), samples, **options)
+        return nncf.quantize(model, samples, **options)
+
+
+def _names_before(result: Any) -> set[str]:
+    """Returns the names of the operations that an output depends on."""
+    names, waiting = set(), [result]
+    while waiting:
+        node = waiting.pop()
+        if node.get_friendly_name() not in names:
+            names.add(node.get_friendly_name())
+            waiting += [source.get_node() for source in node.input_values()]
+    return names
 
 
 def save(model: Any, path: Path) -> None:
