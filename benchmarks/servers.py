@@ -9,13 +9,11 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 import httpx
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
-
-T = TypeVar("T")
 
 OODGATE = sys.executable, "-m", "oodgate"
 
@@ -25,7 +23,7 @@ def free_port() -> int:
         return int(listener.getsockname()[1])
 
 
-def wait_for(condition: Callable[[], T], seconds: float = 90) -> T:
+def wait_for[T](condition: Callable[[], T], seconds: float = 90) -> T:
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         with contextlib.suppress(httpx.TransportError):

@@ -137,13 +137,18 @@ def test_the_declared_size_is_the_real_one(kind, options):
     assert (header.width, header.height) == PHOTO.size
 
 
+def test_a_decoder_that_reads_a_larger_size_than_the_limits_saw_is_stopped(monkeypatch):
+    monkeypatch.setattr("oodgate.imaging.loading.declared_header", lambda _: Header(8, 8))
+    with pytest.raises(RefusalError, match="two different sizes"):
+        decode(FILES["PNG"], SHAPE)
+
+
 def test_a_file_that_lies_about_its_size_or_its_needs_costs_its_decoder_little():
     second_header = png_claiming(10_000, 10_000)[8:33]
     entries = b"".join(struct.pack("<HHII", 40_000 + number, 7, 2**22, 8) for number in range(1000))  # 4 GB in all
     greedy_exif = b"II*\0\x08\0\0\0" + struct.pack("<H", 1000) + entries + bytes(2**22)
     with contextlib.closing(Decoder(SHAPE)) as decoder:
-        with pytest.raises(RefusalError, match="two different sizes"):
-            decoder.decode(FILES["PNG"][:33] + second_header + FILES["PNG"][33:])
+        assert decoder.decode(FILES["PNG"][:33] + second_header + FILES["PNG"][33:])[1] == PHOTO.size
         assert decoder.decode(encoded(PHOTO, "PNG", exif=greedy_exif))[1] == PHOTO.size
         status = Path(f"/proc/{decoder._process.pid}/status").read_text()
     assert int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) < 800_000

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY
 from pathlib import Path
-from typing import Annotated, Any, Literal, ParamSpec, TypeVar
+from typing import Annotated, Any, Literal
 
 import msgspec
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, SkipValidation, ValidationError
@@ -18,9 +18,6 @@ from oodgate.imaging.preprocessing import CropMode, Interpolation
 from oodgate.settings import DEFAULT_BUNDLE, DEFAULT_DETECTOR, DEFAULT_TOP, DUPLICATE_SIMILARITY, Bf16, Device
 from oodgate_detectors.options import Options
 
-P = ParamSpec("P")
-T = TypeVar("T")
-R = TypeVar("R")
 AnyPath = str | os.PathLike[str]
 
 _STRICT = ConfigDict(extra="forbid", allow_inf_nan=False)
@@ -180,7 +177,7 @@ class PredictOptions(BaseModel):
     )
 
 
-def checked(options: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+def checked[**P, T](options: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """Returns the options, or raises an OptionError that names the first wrong one."""
     try:
         by_name = inspect.signature(options).bind_partial(*args).arguments if args else {}
@@ -190,7 +187,7 @@ def checked(options: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         raise OptionError(problem["msg"].removeprefix("Value error, ") + ".", str(problem["loc"][0])) from None
 
 
-def taking(options: Callable[P, T]) -> Callable[[Callable[[T], R]], Callable[P, R]]:
+def taking[**P, T](options: Callable[P, T]) -> Callable[[Callable[[T], R]], Callable[P, R]]:
     """Makes a function of an options object public: it takes the fields instead, and raises only our own errors."""
 
     def make_public(job: Callable[[T], R]) -> Callable[P, R]:

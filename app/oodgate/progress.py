@@ -2,15 +2,12 @@
 
 import logging
 from collections.abc import Iterable
-from typing import TypeVar
 
 from tqdm import tqdm
-
-T = TypeVar("T")
 
 logger = logging.getLogger("oodgate")
 say, warn = logger.info, logger.warning
 
 
-def with_bar(items: Iterable[T], title: str, count: int, unit: str = "image") -> Iterable[T]:
+def with_bar[T](items: Iterable[T], title: str, count: int, unit: str = "image") -> Iterable[T]:
     return tqdm(items, title, count, unit=unit, disable=None)

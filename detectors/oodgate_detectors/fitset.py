@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self
 
 import torch
 from torch import Tensor
@@ -23,9 +23,6 @@ _MAX_TUNING_IMAGES, _MAX_TRIAL_IMAGES = 2_000, 20_000
 class Fittable(Protocol):
     @classmethod
     def fit(cls, data: "FitSet") -> Self: ...
-
-
-F = TypeVar("F", bound=Fittable)
 
 
 @dataclass(frozen=True)
@@ -49,7 +46,7 @@ class FitSet:
     def head(self) -> Head:
         return self.store.head.double()
 
-    def fitted(self, method: type[F]) -> F:
+    def fitted[F: Fittable](self, method: type[F]) -> F:
         """The method fitted on this set, once however many detectors build on it."""
         if method not in self._fitted:
             self._fitted[method] = method.fit(self)

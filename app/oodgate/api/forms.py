@@ -3,7 +3,7 @@
 import binascii
 import codecs
 import re
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import msgspec
 import pybase64
@@ -13,7 +13,6 @@ from oodgate.api.parameters import Options
 from oodgate.errors import Code, RefusalError
 from oodgate.imaging.formats import is_image
 
-T = TypeVar("T", bound=msgspec.Struct)
 Upload = bytes | str  # a file, or its base64
 
 _SPARE_FIELDS = 32
@@ -55,7 +54,7 @@ def check_count(images: list[Upload], max_images: int) -> None:
         raise RefusalError(Code.MISSING_FIELD, "The request lists no images.")
 
 
-def from_json(content: bytes, shape: type[T], max_images: int) -> tuple[T, Options]:
+def from_json[T: msgspec.Struct](content: bytes, shape: type[T], max_images: int) -> tuple[T, Options]:
     """Returns the fields that `shape` names, and all the others, which must be options."""
     # Millions of tiny values would cost far more than their bytes. A data URL has a comma of its own.
     most_commas = 2 * max_images + 8 * _SPARE_FIELDS

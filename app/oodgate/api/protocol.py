@@ -52,7 +52,7 @@ class Protocol(HttpToolsProtocol):
             self._write_timer.cancel()
         super().connection_lost(exc)
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         self._unset_keepalive_if_required()
         if self in self._waiting:
             self._waiting.move_to_end(self)
@@ -127,7 +127,7 @@ class Protocol(HttpToolsProtocol):
         if self._write_timer:
             self._write_timer.cancel()
 
-    def _parse(self, data: bytes) -> None:
+    def _parse(self, data: bytes | memoryview) -> None:
         """Java and `curl --http2` offer to upgrade to HTTP/2, and send their body without waiting for the answer.
 
         The parser stops at such an offer. So the request is read again without it, by a new parser.

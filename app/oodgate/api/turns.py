@@ -3,15 +3,11 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterable
-from typing import TypeVar
-
-T = TypeVar("T")
-Result = TypeVar("Result")
 
 _TURN_SECONDS = 0.002
 
 
-async def map_in_turns(function: Callable[[T], Result], items: Iterable[T]) -> list[Result]:
+async def map_in_turns[T, Result](function: Callable[[T], Result], items: Iterable[T]) -> list[Result]:
     results = []
     turn_ends = time.monotonic() + _TURN_SECONDS
     for item in items:

@@ -3,9 +3,6 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeVar
-
-T = TypeVar("T")
 
 _CLUTTER = {"thumbs.db", "desktop.ini", "@eadir", "__macosx"}
 _SIDECARS = ".json", ".xmp", ".aae"
@@ -47,7 +44,7 @@ def short_names(paths: list[Path]) -> list[str]:
     return [str(path.absolute().relative_to(root)) for path in paths]
 
 
-def spread(items: list[T], most: int) -> list[T]:
+def spread[T](items: list[T], most: int) -> list[T]:
     """Returns at most so many items, from all over the list and so from all its folders."""
     count = min(most, len(items))
     return [items[index * len(items) // count] for index in range(count)]

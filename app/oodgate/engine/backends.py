@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Final, Protocol, TypeVar
+from typing import Final, Protocol
 
 import torch
 from torch import Tensor
@@ -23,8 +23,6 @@ from oodgate.imaging.header import read_header
 from oodgate.model.classifier import Classifier
 from oodgate.model.samples import sample_jpeg
 from oodgate.processes import usable_cores
-
-T = TypeVar("T")
 
 _CPU_PRECISIONS: Final = "bf16", "fp32"
 _GPU_BATCH_SIZE = 128
@@ -114,7 +112,7 @@ def _gpu_runtimes(classifier: Classifier, needs: Needs, *, can_compile: bool) ->
         yield from _built(classifier, lambda: EagerGpuRuntime(*arguments))
 
 
-def _built(classifier: Classifier, build: Callable[[], T]) -> list[T]:
+def _built[T](classifier: Classifier, build: Callable[[], T]) -> list[T]:
     """Returns what is built, or nothing if it cannot be built."""
     try:
         return [build()]

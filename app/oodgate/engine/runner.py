@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import torch
 
@@ -19,8 +19,7 @@ from oodgate.imaging.decode import Pixels
 from oodgate.imaging.files import read_image
 from oodgate.imaging.header import Header, read_header
 
-T = TypeVar("T")
-Read = Callable[[list[Task], Encoded], list[T | Failure]]  # what to keep of a batch, for each of its images
+type Read[T] = Callable[[list[Task], Encoded], list[T | Failure]]  # what to keep of a batch, for each of its images
 Source = Path | bytes | Pixels | Failure  # a failure only keeps its place in the order
 
 _WINDOW_BYTES = 256 * 2**20
@@ -49,7 +48,7 @@ class Runner:
         self.broken(OodgateError("The gate has been closed."))
         self._pipeline.close()
 
-    def run(self, images: Iterable[Source], read: Read[T]) -> Iterator[T | Failure]:
+    def run[T](self, images: Iterable[Source], read: Read[T]) -> Iterator[T | Failure]:
         runtime = self.backend.runtime
         most = 2 * (runtime.lanes + 1) * runtime.batch_size
         window: deque[tuple[Future[Any], int]] = deque()
@@ -64,7 +63,7 @@ class Runner:
         for result, _ in window:
             yield self._wait_for(result)
 
-    def images_a_second(self, files: list[Path], read: Read[T], seconds: float) -> float:
+    def images_a_second[T](self, files: list[Path], read: Read[T], seconds: float) -> float:
         """Runs the files again and again for about so long, and returns the rate."""
         started = time.monotonic()
         repeats = itertools.takewhile(lambda _: time.monotonic() < started + seconds, itertools.cycle(files))
@@ -83,7 +82,7 @@ class Runner:
             self._broken.set_exception(error)
         self._pipeline.stop()
 
-    def _submit(self, image: Source, read: Read[T]) -> tuple[Future[Any], int]:
+    def _submit[T](self, image: Source, read: Read[T]) -> tuple[Future[Any], int]:
         """Returns the result to come, and the bytes held until then."""
         ticket = _Ticket(Future(), read)
         try:

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -24,8 +23,6 @@ from oodgate.imaging.header import read_header
 from oodgate.model.classifier import Classifier
 from oodgate.model.samples import sample_pixels
 from oodgate.predictions.outcomes import Scored
-
-T = TypeVar("T")
 
 _MOST_FEATURE_ERROR = 0.08  # with the default bundle, scores move by about as many deviations
 _MOST_INT8_FEATURE_ERROR = 0.8  # int8 is meant to differ, so this catches only a broken model
@@ -135,7 +132,7 @@ def _expected_scores(bundle: Bundle, classifier: Classifier) -> Tensor | None:
     return scorer_for(bundle, classifier, CPU)(plain_features(classifier, PICTURES)).ood
 
 
-def _fastest_that_agrees(
+def _fastest_that_agrees[T](
     candidates: Iterable[list[Backend]], checked: Callable[[Backend], T], needs: Needs, problem: str, advice: str
 ) -> tuple[T, dict[str, float]]:
     """Takes the first runtime that passes the check, with its fastest decoder that does. Returns their rates too."""

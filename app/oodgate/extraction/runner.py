@@ -2,15 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TypeVar
 
 from oodgate.engine.backends import Backend
 from oodgate.engine.runner import Read, Runner
 from oodgate.errors import Failure
 from oodgate.imaging.decode import Pixels
 from oodgate.progress import warn, with_bar
-
-T = TypeVar("T")
 
 
 class ProgressRunner(Runner):
@@ -25,12 +22,14 @@ class ProgressRunner(Runner):
         if self.skipped:
             warn(f"Skipped {len(self.skipped)} unreadable {'file' if len(self.skipped) == 1 else 'files'}.")
 
-    def files(self, paths: list[Path], read: Read[T], title: str) -> Iterator[tuple[Path, T | Failure]]:
+    def files[T](self, paths: list[Path], read: Read[T], title: str) -> Iterator[tuple[Path, T | Failure]]:
         for path, result in zip(paths, self.images(paths, len(paths), read, title), strict=True):
             if isinstance(result, Failure):
                 self.skipped.append((path, result.message))
                 warn(f"Skipped {str(path)!r}: {result.message}")
             yield path, result
 
-    def images(self, images: Iterable[Path | Pixels], count: int, read: Read[T], title: str) -> Iterable[T | Failure]:
+    def images[T](
+        self, images: Iterable[Path | Pixels], count: int, read: Read[T], title: str
+    ) -> Iterable[T | Failure]:
         return with_bar(self.run(images, read), title, count)

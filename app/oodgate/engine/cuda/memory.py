@@ -4,11 +4,8 @@ import contextlib
 import gc
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
 
 import torch
-
-T = TypeVar("T")
 
 _SIZES = 1, 8, 32, 64, 96
 # Dynamo and Inductor raise their own types, which quote the first error. So do Triton, cuBLAS and cuDNN.
@@ -24,7 +21,7 @@ def sizes_up_to(batch_size: int) -> list[int]:
     return [size for size in _SIZES if size < batch_size] + [batch_size]
 
 
-def that_fit(sizes: Iterable[int], attempt: Callable[[int], T]) -> Iterator[tuple[int, T]]:
+def that_fit[T](sizes: Iterable[int], attempt: Callable[[int], T]) -> Iterator[tuple[int, T]]:
     """Yields each batch size whose attempt succeeds, with its result, from the largest down. Raises if none does."""
     any_fits = False
     for size in sorted(sizes, reverse=True):
