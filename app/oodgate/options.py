@@ -187,7 +187,7 @@ def checked[**P, T](options: Callable[P, T], *args: P.args, **kwargs: P.kwargs) 
         raise OptionError(problem["msg"].removeprefix("Value error, ") + ".", str(problem["loc"][0])) from None
 
 
-def taking[**P, T](options: Callable[P, T]) -> Callable[[Callable[[T], R]], Callable[P, R]]:
+def taking[**P, T, R](options: Callable[P, T]) -> Callable[[Callable[[T], R]], Callable[P, R]]:
     """Makes a function of an options object public: it takes the fields instead, and raises only our own errors."""
 
     def make_public(job: Callable[[T], R]) -> Callable[P, R]:
