@@ -17,7 +17,7 @@ from oodgate.api import forms, kserve
 from oodgate.engine.decoders import Decoder
 from oodgate.errors import RefusalError
 from oodgate.imaging.decode import decode
-from oodgate.imaging.header import read_header
+from oodgate.imaging.header import Header, read_header
 from oodgate.imaging.preprocessing import Preprocessing
 
 SHAPE = Preprocessing(32, 32, 0.875, "center", "bicubic", (0.5,) * 3, (0.5,) * 3)
