@@ -1,5 +1,7 @@
 import contextlib
 import queue
+import subprocess
+import sys
 import threading
 import time
 from unittest import mock
@@ -113,3 +115,22 @@ def test_large_images_hold_up_no_others(gate, tmp_path):
 
 def test_process_counts_follow_the_cores():
     assert [front_count("cpu", 2), front_count("cpu", 64), front_count("cuda:1", 16)] == [1, 4, 8]
+
+
+FIRST_READS = """
+import sys, threading
+from oodgate.engine.runtimes.export import openvino
+sys.setswitchinterval(1e-6)
+start = threading.Barrier(4)
+def read():
+    tensor = openvino.Tensor(openvino.Type.u8, [1])
+    start.wait()
+    return tensor.data
+for _ in range(4):
+    threading.Thread(target=read).start()
+"""
+
+
+@pytest.mark.slow
+def test_lanes_that_start_together_do_not_deadlock_in_openvino():
+    assert subprocess.run([sys.executable, "-c", FIRST_READS], timeout=120).returncode == 0

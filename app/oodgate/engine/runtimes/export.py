@@ -27,6 +27,8 @@ import openvino  # noqa: E402
 
 core = openvino.Core()
 core.set_property({"ENABLE_MMAP": False})  # a file replaced under a mapping would crash the engine
+# The first read of a tensor sets up a C++ static and drops the GIL meanwhile. A second thread there would deadlock.
+_ = openvino.Tensor(openvino.Type.u8, [1]).data
 
 _MODEL, _CHECKSUM = "model.xml", "sha256"
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
