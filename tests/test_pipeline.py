@@ -19,11 +19,13 @@ from oodgate.engine.devices import CPU
 from oodgate.engine.pipeline import Pipeline
 from oodgate.engine.readout import outcomes
 from oodgate.engine.runner import Runner
+from oodgate.engine.runtimes import export
 from oodgate.engine.scorer import Scores
 from oodgate.engine.selection import checked_engine
 from oodgate.engine.task import Task, TaskQueue
 from oodgate.errors import RefusalError
 from oodgate.imaging.header import Header, read_header
+from oodgate.model.classifier import Classifier
 from oodgate.service.fronts import front_count
 
 
@@ -118,19 +120,21 @@ def test_process_counts_follow_the_cores():
 
 
 FIRST_READS = """
-import sys, threading
-from oodgate.engine.runtimes.export import openvino
-sys.setswitchinterval(1e-6)
-start = threading.Barrier(4)
-def read():
-    tensor = openvino.Tensor(openvino.Type.u8, [1])
-    start.wait()
-    return tensor.data
-for _ in range(4):
-    threading.Thread(target=read).start()
+import functools, operator, sys, threading
+from oodgate.engine.runtimes.export import core
+
+def read(tensor):
+    # All in C, so that it holds the GIL until the other thread is asking for it, and then reads.
+    steps = start.wait, functools.partial(sum, range(5_000_000)), functools.partial(getattr, tensor, "data")
+    list(map(operator.call, steps))
+
+start, model = threading.Barrier(2), core.compile_model(core.read_model(sys.argv[1]), "CPU")
+for tensor in [model.create_infer_request().get_input_tensor() for _ in range(2)]:
+    threading.Thread(target=read, args=[tensor]).start()
 """
 
 
 @pytest.mark.slow
-def test_lanes_that_start_together_do_not_deadlock_in_openvino():
-    assert subprocess.run([sys.executable, "-c", FIRST_READS], timeout=120).returncode == 0
+def test_lanes_that_start_together_do_not_deadlock_in_openvino(tmp_path):
+    export.save(export.cached_export(Classifier.from_bundle(Bundle.open(TINY_BUNDLE))), tmp_path / "model.xml")
+    assert subprocess.run([sys.executable, "-c", FIRST_READS, tmp_path / "model.xml"], timeout=120).returncode == 0

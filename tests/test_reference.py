@@ -76,7 +76,7 @@ def test_a_bundle_carries_a_local_reference_and_refuses_other_weights_for_it(tmp
     scores = np.array([row["ood_score"] for row in rows])
     assert (sum(rejected[:40]) <= 4, auroc(scores[:40], scores[40:]) > 90) == (True, True)
     bundle = Bundle.open(tmp_path / "out")
-    assert "reference-kernel" in bundle.part_calibrations("auto")
+    assert "reference-kernel" in bundle.table.detectors["auto"].parts
 
     encoder(bundle.path / "reference", "test_vit", img_size=96)
     with pytest.raises(ModelError, match="does not hold for other weights"):

@@ -17,7 +17,8 @@ class Access:
         self._key_hashes = [hashlib.sha256(key.encode()).digest() for key in comma_separated(api_keys)]
 
     async def check_route(self, request: Request) -> None:
-        if request.scope["route"].openapi_extra != NEEDS_NO_KEY:
+        route = request.scope["route"]
+        if route.path != request.app.openapi_url and route.openapi_extra != NEEDS_NO_KEY:
             self.check_key(request)
 
     def check_key(self, request: Request) -> None:

@@ -69,15 +69,17 @@ def quantise(classifier: Classifier, images: list[Pixels]) -> Any:
     model = export(classifier)
     own, *_, last = model.get_results()
     reference = _names_before(last) - _names_before(own) if classifier.backbone.reference else set()
-    left_exact = nncf.IgnoredScope(names=sorted(reference), validate=False)  # it is there for fine distinctions
-    options: dict[str, Any] = {"subset_size": len(images), "ignored_scope": left_exact}
+    left_exact = nncf.Scope(names=sorted(reference), validate=False)  # it is there for fine distinctions
+    advanced, kind = nncf.AdvancedQuantizationParameters(), None
     if any(isinstance(module, torch.nn.LayerNorm) for module in classifier.backbone.network.modules()):
         # A few channels of a transformer or a ConvNeXt are huge. SmoothQuant moves half of that into the weights.
-        alphas = nncf.AdvancedSmoothQuantParameters(matmul=0.5)
-        options["model_type"] = nncf.ModelType.TRANSFORMER
-        options["advanced_parameters"] = nncf.AdvancedQuantizationParameters(smooth_quant_alphas=alphas)
+        advanced.smooth_quant_alphas, kind = nncf.AdvancedSmoothQuantParameters(matmul=0.5), nncf.ModelType.TRANSFORMER
+        processor = torch.cpu.get_capabilities()
+        if processor["architecture"] == "x86_64" and not (processor["avx_vnni"] or processor["avx512_vnni"]):
+            advanced.overflow_fix = nncf.OverflowFix.ENABLE  # without VNNI, sums of 8-bit products saturate
+    options = {"ignored_scope": left_exact, "model_type": kind, "advanced_parameters": advanced}
     with contextlib.redirect_stdout(sys.stderr):
-        return nncf.quantize(model, samples, **options)
+        return nncf.quantize(model, samples, subset_size=len(images), **options)
 
 
 def _names_before(result: Any) -> set[str]:
