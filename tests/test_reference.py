@@ -12,10 +12,12 @@ from benchmarks.open_set.classifiers import Trial
 from benchmarks.open_set.tasks import Domain, tasks_of
 from timm.models import save_for_hf
 
-from helpers import TINY_BUNDLE, cpu_backend, folder_of, page_of_text, tiny_photo
+from helpers import FORMATS, TINY_BUNDLE, cpu_backend, folder_of, page_of_text, tiny_photo
 from helpers import in_process_oodgate as oodgate
 from oodgate.bundle.reader import Bundle
 from oodgate.bundle.writer import seal
+from oodgate.engine.runtimes import export
+from oodgate.engine.runtimes.openvino_cpu import OpenVinoRuntime
 from oodgate.errors import ModelError
 from oodgate.model.classifier import Classifier
 from oodgate.model.reference import Reference
@@ -102,3 +104,13 @@ def test_the_open_set_benchmark_keeps_unknown_classes_out_of_training_and_scores
     assert results["auto with a reference"].auroc > 95
     assert results["epa"].moved < 1e-6
     assert sum("pytorch-ood" in line for line in table({"made up": [results]})) == 1
+
+
+@pytest.mark.slow
+def test_int8_leaves_the_reference_exact():
+    classifier = Classifier.from_bundle(Bundle.open(FORMATS / "2-full/bundle"))
+    pixels = sample_pixels(classifier.preprocessing, 8)
+    quantised = OpenVinoRuntime(export.quantise(classifier, list(pixels.numpy())), "int8", 8).encode(list(pixels))
+    pooled, _, _, reference = classifier.backbone(pixels)
+    assert relative_error(quantised.reference, reference) < 1e-4
+    assert relative_error(quantised.pooled, pooled) > 1e-3
