@@ -86,7 +86,7 @@ class Failure(Struct, frozen=True, array_like=True, tag=True, gc=False):
     message: str
 
     @classmethod
-    def of(cls, refusal: RefusalError) -> "Failure":
+    def of(cls, refusal: RefusalError) -> Failure:
         return cls(refusal.code, refusal.message)
 
     def refusal(self) -> RefusalError:

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 
 def spawn(
     module: str, *arguments: str, keep_fds: Sequence[int] = (), env: Mapping[str, str] | None = None
-) -> tuple["subprocess.Popen[bytes]", socket.socket]:
+) -> tuple[subprocess.Popen[bytes], socket.socket]:
     """Runs a module with a socket to this process as its standard input. The child exits when that closes."""
     ours, theirs = socket.socketpair()
     # Signals sent to the whole service are the parent's to act on. A child inherits this block from its first moment.

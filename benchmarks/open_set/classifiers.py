@@ -25,7 +25,7 @@ class Trial:
     classifier: str
     features: Features  # with the rows that `encodings` describes
 
-    def without_reference(self) -> "Trial":
+    def without_reference(self) -> Trial:
         return replace(self, features=Features(self.features.pooled, self.features.stage, self.features.head))
 
     def fit_set(self, outliers: Tensor | None = None) -> FitSet:

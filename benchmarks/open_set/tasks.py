@@ -22,7 +22,7 @@ class Domain:
     classes: Tensor
 
     @classmethod
-    def read(cls, folder: Path) -> "Domain":
+    def read(cls, folder: Path) -> Domain:
         files = image_files(folder)
         _, classes = np.unique([file.parent.name for file in files], return_inverse=True)
         return cls(folder, files, torch.tensor(classes))

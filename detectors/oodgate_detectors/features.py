@@ -20,7 +20,7 @@ class Head:
     def __call__(self, pooled: Tensor) -> Tensor:
         return functional.linear(pooled, self.weight, self.bias)
 
-    def double(self) -> "Head":
+    def double(self) -> Head:
         return Head(self.weight.double(), self.bias.double())
 
 
@@ -34,7 +34,7 @@ class Features:
     def __len__(self) -> int:
         return len(self.pooled)
 
-    def __getitem__(self, rows: Tensor | slice | list[int]) -> "Features":
+    def __getitem__(self, rows: Tensor | slice | list[int]) -> Features:
         reference = self.reference[rows] if self.reference.numel() else _NO_FEATURES
         return Features(self.pooled[rows], self.stage[rows], self.head, reference)
 

@@ -22,7 +22,7 @@ _MAX_TUNING_IMAGES, _MAX_TRIAL_IMAGES = 2_000, 20_000
 
 class Fittable(Protocol):
     @classmethod
-    def fit(cls, data: "FitSet") -> Self: ...
+    def fit(cls, data: FitSet) -> Self: ...
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ class FitSet:
         return torch.where(self.labels == UNLABELLED, self.each(lambda x: x.logits.argmax(1)).long(), self.labels)
 
     @cached_property
-    def trial(self) -> tuple["FitSet", Features]:
+    def trial(self) -> tuple[FitSet, Features]:
         """A smaller fit set, and images held out of it: a detector scores its own fit images far too low."""
         numbers, group = self.groups.unique(return_inverse=True)
         shuffle = torch.Generator().manual_seed(0)

@@ -18,7 +18,7 @@ class Spectrum(NamedTuple):
     vectors: Tensor
 
     @classmethod
-    def of(cls, symmetric: Tensor, most_rank: int) -> "Spectrum":
+    def of(cls, symmetric: Tensor, most_rank: int) -> Spectrum:
         """A matrix made from few images has a low rank, and is then solved within its range, which is far quicker."""
         width, size = len(symmetric), most_rank + _SPARE_DIRECTIONS
         if size > width / 2:

@@ -28,7 +28,7 @@ _LONGEST_PAUSE_SECONDS = 0.5
 class Booking:
     """An admitted request's place in a backlog."""
 
-    backlog: "Backlog"
+    backlog: Backlog
     images: int
     unanswered: int
     start: float

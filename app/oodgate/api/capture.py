@@ -27,7 +27,7 @@ _MOST_BYTES_WAITING = 32 * 2**20
 _BYTES_A_PREDICTION = 2**14  # roughly, in memory
 
 
-def captures_for(settings: Settings) -> list["Capture"]:
+def captures_for(settings: Settings) -> list[Capture]:
     """They split the cap evenly, so that a flood of rejections cannot push out the sample."""
     wanted: list[tuple[Kind, Path | None, float]] = [
         ("rejected", settings.capture_dir, settings.capture_rate),

@@ -22,7 +22,7 @@ class Protocol(HttpToolsProtocol):
     _timeout: ClassVar[float]
     _most_connections: ClassVar[int]
     # The connections that wait for their caller and not for us, with the longest silent first.
-    _waiting: ClassVar[OrderedDict["Protocol", None]] = OrderedDict()
+    _waiting: ClassVar[OrderedDict[Protocol, None]] = OrderedDict()
 
     _read_timer: asyncio.TimerHandle | None = None
     _write_timer: asyncio.TimerHandle | None = None

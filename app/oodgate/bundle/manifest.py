@@ -97,7 +97,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     labels: list[str]
     label_ids: list[str] = []  # other names by which a class's folder may go, such as WordNet ids
 
-    def sealed(self, files: dict[str, str]) -> "Manifest":
+    def sealed(self, files: dict[str, str]) -> Manifest:
         listed = msgspec.structs.replace(self, format_version=FORMAT, files=files)
         return msgspec.structs.replace(listed, id=_content_hash(msgspec.to_builtins(listed)))
 
@@ -105,7 +105,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
         return msgspec.json.format(msgspec.json.encode(self), indent=1) + b"\n"
 
     @classmethod
-    def decode(cls, text: bytes) -> "Manifest":
+    def decode(cls, text: bytes) -> Manifest:
         try:
             fields = msgspec.json.decode(text, type=dict[str, Any])
             version = fields.get("format_version")

@@ -23,7 +23,7 @@ class Bundle:
     manifest: Manifest
 
     @classmethod
-    def open(cls, folder: str | os.PathLike[str], *, verify: bool = True) -> "Bundle":
+    def open(cls, folder: str | os.PathLike[str], *, verify: bool = True) -> Bundle:
         path = Path(folder)
         try:
             manifest = Manifest.decode((path / MANIFEST).read_bytes())
@@ -34,7 +34,7 @@ class Bundle:
             raise BundleError(f"Cannot open the bundle {path}: {error}.") from error
         return cls(path, manifest)
 
-    def copy_to(self, folder: Path) -> "Bundle":
+    def copy_to(self, folder: Path) -> Bundle:
         """Returns the copy, verified, since another bundle may take this one's place at any moment."""
         for name in (MANIFEST, *self.manifest.files):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -41,7 +41,7 @@ class CalibrationTable:
         return Calibration((own.parts[part] if part else own.scores).tolist(), self.groups.tolist())
 
     @classmethod
-    def load(cls, path: Path, manifest: Manifest) -> "CalibrationTable":
+    def load(cls, path: Path, manifest: Manifest) -> CalibrationTable:
         arrays = load_file(path)
 
         def under(prefix: str) -> dict[str, Array]:

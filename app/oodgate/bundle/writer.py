@@ -119,7 +119,7 @@ def _files_listed_in(manifest: Path) -> list[str] | None:
     """None unless it is a bundle's manifest. One that was edited, or is of another format, still is."""
     try:
         fields = json.loads(manifest.read_bytes())
-    except (OSError, ValueError, RecursionError):
+    except OSError, ValueError, RecursionError:
         return None
     match fields:
         case {"format_version": int(), "promise": dict(), "files": dict(files)}:

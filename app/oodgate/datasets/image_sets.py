@@ -18,7 +18,7 @@ class ImageSet:
     names_are_labels: bool = False  # they come from a column, so each must be a class
 
     @classmethod
-    def read(cls, given: AnyPath) -> "ImageSet":
+    def read(cls, given: AnyPath) -> ImageSet:
         source = Path(given)
         if source.is_dir():
             paths = image_files(source)

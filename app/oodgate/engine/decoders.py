@@ -70,7 +70,7 @@ class Decoder:
             self._progress = progress = _Progress(self._process.pid)
             try:
                 return self._ask(data)
-            except (EOFError, OSError):
+            except EOFError, OSError:
                 self.close()
                 self._start()
                 if progress.cpu_seconds > _MOST_CPU_SECONDS:

@@ -30,7 +30,7 @@ class Drift(NamedTuple):
     shift: float
 
     @classmethod
-    def between(cls, scores: Tensor, expected: Tensor, calibration_scores: Sequence[float]) -> "Drift":
+    def between(cls, scores: Tensor, expected: Tensor, calibration_scores: Sequence[float]) -> Drift:
         calibration = torch.tensor(calibration_scores, dtype=torch.float64)
         deviation = calibration.std().clamp(min=1e-12)
         # The pictures can lie far beyond a bundle's own images, where the error of a squared distance is larger by the

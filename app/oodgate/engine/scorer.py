@@ -39,7 +39,7 @@ class Scorer:
         features = Features(encoded.pooled, encoded.stage, self._head, encoded.reference)[row : row + 1]
         return {name: value.item() for name, value in self._detector.parts(features).items()}
 
-    def captured(self, example: Encoded, batch_size: int) -> "Scorer":
+    def captured(self, example: Encoded, batch_size: int) -> Scorer:
         """Returns a scorer whose dozens of small GPU launches are one. `example` is one image's features."""
         try:
             graphs = Graphed(self._score, [example.pooled, example.stage, example.reference], sizes_up_to(batch_size))

@@ -51,14 +51,14 @@ class Fingerprints:
     balance: Tensor | None = None  # applied before comparing; format 1 had none
 
     @classmethod
-    def of(cls, sketches: Tensor, similarity: float) -> "Fingerprints":
+    def of(cls, sketches: Tensor, similarity: float) -> Fingerprints:
         centre = sketches.mean(0)
         halves = (sketches - centre).tensor_split([_FEATURE_WIDTH], 1)
-        balance = torch.block_diag(*map(_balance, halves, _COMMON_DIRECTIONS))
+        balance = torch.block_diag(*map(_balance, halves, _COMMON_DIRECTIONS, strict=True))
         return cls(centre, _codes((sketches - centre) @ balance), torch.tensor([similarity]), balance)
 
     @classmethod
-    def load(cls, path: Path, similarity: float | None = None) -> "Fingerprints":
+    def load(cls, path: Path, similarity: float | None = None) -> Fingerprints:
         stored = cls(**load_file(path))
         return stored if similarity is None else replace(stored, similarity=torch.tensor([similarity]))
 

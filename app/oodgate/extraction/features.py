@@ -84,7 +84,9 @@ def _read_rows(runner: ProgressRunner) -> Read[Row]:
         pixels = stacked([task.decoded for task in tasks], encoded.pooled.device)
         looks = sketch(pixels, encoded.pooled), exposures(pixels, runner.backend.classifier.preprocessing)
         finite = (encoded.pooled.sum(1) + encoded.stage.sum(1) + encoded.reference.sum(1)).isfinite().tolist()
-        rows = map(Row, *(part.cpu() for part in (encoded.pooled, encoded.stage, encoded.reference, *looks)))
+        rows = map(
+            Row, *(part.cpu() for part in (encoded.pooled, encoded.stage, encoded.reference, *looks)), strict=True
+        )
         return [row if is_finite else NOT_FINITE for row, is_finite in zip(rows, finite, strict=True)]
 
     return read

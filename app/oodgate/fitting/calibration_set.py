@@ -30,7 +30,7 @@ class CalibrationSet:
     groups: Tensor  # for each of those rows, a number that near-duplicates share, or REPEATS_A_FIT_IMAGE
 
     @classmethod
-    def apart_from(cls, fit_images: Fingerprints, candidates: Extracted, false_alarm_rate: float) -> "CalibrationSet":
+    def apart_from(cls, fit_images: Fingerprints, candidates: Extracted, false_alarm_rate: float) -> CalibrationSet:
         """Raises if too few for the rate are distinct and new."""
         chosen = cls(candidates, torch.arange(len(candidates)), fit_images.groups_of_new(candidates.sketches))
         distinct, old = len(chosen.distinct_rows), int((chosen.groups == REPEATS_A_FIT_IMAGE).sum())

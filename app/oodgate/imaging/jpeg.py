@@ -45,7 +45,7 @@ class Jpeg(NamedTuple):
     scan_start: int
 
     @classmethod
-    def read(cls, data: bytes) -> "Jpeg":
+    def read(cls, data: bytes) -> Jpeg:
         frame, notes, end = None, [], 0
         for marker, payload, end in _segments(data, junk_bytes=_MOST_JUNK_BYTES):
             if marker in _NOTES:
@@ -108,7 +108,7 @@ class Jpeg(NamedTuple):
         exif = self._payloads(_APP1, b"Exif\0\0")
         try:
             turned = any(read_tags(tags, [Tag.Orientation]).get(Tag.Orientation, 1) != 1 for tags in exif[:1])
-        except (struct.error, OverflowError):
+        except struct.error, OverflowError:
             return False
         return not turned and not any(map(_TURNED_IN_XMP.search, self._payloads(_APP1, b"http://ns.adobe.com/xap")))
 

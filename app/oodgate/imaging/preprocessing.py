@@ -21,7 +21,7 @@ class Span(NamedTuple):
     def scale(self) -> float:
         return (self.stop - self.start) / self.length
 
-    def in_draft(self, shrink: int, padding: float = 0) -> "Span":
+    def in_draft(self, shrink: int, padding: float = 0) -> Span:
         """The same span in an image that was reduced by `shrink`, and has `padding` pixels before its first."""
         return self._replace(start=self.start / shrink + padding, stop=self.stop / shrink + padding)
 

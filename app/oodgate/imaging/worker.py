@@ -28,7 +28,7 @@ def main() -> None:
         while True:
             for message in _answer(connection.recv_bytes(), preprocessing):
                 connection.send_bytes(message)
-    except (EOFError, ConnectionError):
+    except EOFError, ConnectionError:
         return
 
 

@@ -7,19 +7,19 @@ from pathlib import Path
 import zmq
 
 
-def receiving_socket(path: str) -> "zmq.Socket[bytes]":
+def receiving_socket(path: str) -> zmq.Socket[bytes]:
     socket = _socket(zmq.PULL)
     socket.bind(_address(Path(path)))
     return socket
 
 
-def sending_socket(path: str) -> "zmq.Socket[bytes]":
+def sending_socket(path: str) -> zmq.Socket[bytes]:
     socket = _socket(zmq.PUSH)
     socket.connect(_address(Path(path)))
     return socket
 
 
-def _socket(kind: int) -> "zmq.Socket[bytes]":
+def _socket(kind: int) -> zmq.Socket[bytes]:
     socket: zmq.Socket[bytes] = zmq.Context.instance().socket(kind)
     socket.hwm = 0  # a send never blocks or drops: admission is what bounds the queue
     socket.linger = 0

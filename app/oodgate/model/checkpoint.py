@@ -31,7 +31,7 @@ class Checkpoint:
     settings: list[dict[Any, Any]]  # the dicts in which a trainer may have kept its options
 
     @classmethod
-    def read(cls, path: Path) -> "Checkpoint":
+    def read(cls, path: Path) -> Checkpoint:
         refuse_other_formats(path)
         content = _content(path)
         dicts = dict(_dicts_in(content))

@@ -41,13 +41,13 @@ class Classifier:
     normalisation_is_assumed: bool = False  # the weights are the user's, and nothing says how their input was scaled
 
     @classmethod
-    def load(cls, name: str, checkpoint: Path | None = None, **inputs: Any) -> "Classifier":
+    def load(cls, name: str, checkpoint: Path | None = None, **inputs: Any) -> Classifier:
         """For a model that has one set of weights."""
         (classifier,) = cls.load_each(ModelSource(name, checkpoint, inputs=inputs))
         return classifier
 
     @classmethod
-    def load_each(cls, source: ModelSource) -> list["Classifier"]:
+    def load_each(cls, source: ModelSource) -> list[Classifier]:
         """One for each set of weights that the source holds."""
         name = networks.timm_name(source.name)
         checkpoint = Checkpoint.read(source.checkpoint) if source.checkpoint else None
@@ -78,7 +78,7 @@ class Classifier:
         return classifiers
 
     @classmethod
-    def from_bundle(cls, bundle: Bundle) -> "Classifier":
+    def from_bundle(cls, bundle: Bundle) -> Classifier:
         manifest, record = bundle.manifest, bundle.manifest.model
         network = networks.recorded(record, bundle.path / MODEL_FOLDER)
         backbone = _open_up(record.name, network, manifest.preprocessing)

@@ -37,7 +37,7 @@ class SavedLayer(NamedTuple):
     def outputs(self) -> int:
         return len(self.tensors["weight"])
 
-    def is_directly_before(self, other: "SavedLayer") -> bool:
+    def is_directly_before(self, other: SavedLayer) -> bool:
         """Whether their places in an nn.Sequential leave no room for a layer with no weights."""
         (parent, _, place), (other_parent, _, other_place) = self.name.rpartition("."), other.name.rpartition(".")
         return place.isdecimal() and (other_parent, other_place) == (parent, str(int(place) + 1))

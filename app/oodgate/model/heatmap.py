@@ -22,7 +22,7 @@ class HeatScale(NamedTuple):
     hot: Tensor
 
     @classmethod
-    def of(cls, maps: Tensor) -> "HeatScale":
+    def of(cls, maps: Tensor) -> HeatScale:
         """From the raw maps of calibration images."""
         mirrored = torch.cat([maps, maps.flip(1), maps.flip(2), maps.flip(1, 2)])
         typical, spread = mirrored.mean(0), mirrored.std(0).clamp(min=1e-12)
@@ -54,7 +54,7 @@ class HeatMapper:
         try:
             with self._lock:
                 local = self._backbone.pool(cells.flatten(0, 1))  # z as if the whole image were like that cell
-        except (RuntimeError, AssertionError):  # attention pooling can insist on its full grid
+        except RuntimeError, AssertionError:  # attention pooling can insist on its full grid
             return None
         lengths = (local - self._subspace.origin).norm(dim=1, keepdim=True).clamp(min=1e-12)
         residuals = self._subspace.split(local)[1] / lengths

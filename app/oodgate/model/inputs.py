@@ -31,7 +31,7 @@ class InputSettings(Struct, frozen=True):
     bit_depth: int | None = None
 
     @classmethod
-    def checked(cls, stated: dict[str, Any], checkpoint: Checkpoint | None) -> "InputSettings":
+    def checked(cls, stated: dict[str, Any], checkpoint: Checkpoint | None) -> InputSettings:
         """`stated` holds the user's values, by field."""
         values = {}
         for field in msgspec.structs.fields(cls):

@@ -15,7 +15,7 @@ class ClassNames(NamedTuple):
     ids: list[str]  # other names by which the classes go, such as WordNet's; empty if there are none
 
     @classmethod
-    def of(cls, manifest: Manifest) -> "ClassNames":
+    def of(cls, manifest: Manifest) -> ClassNames:
         return cls(manifest.labels, manifest.label_ids)
 
     @property

@@ -43,7 +43,7 @@ class Reference(nn.Module):
         self.register_buffer("std", 255 * torch.tensor(config["std"]).view(1, -1, 1, 1))
 
     @classmethod
-    def load(cls, given: str, bundled_at: Path, *, bundle_weights: bool = False) -> "Reference":
+    def load(cls, given: str, bundled_at: Path, *, bundle_weights: bool = False) -> Reference:
         """A local folder's weights are always saved at `bundled_at`."""
         name = networks.timm_name(given)
         network, local = networks.with_own_weights(name), name.startswith(networks.LOCAL)
@@ -54,7 +54,7 @@ class Reference(nn.Module):
         return cls(network, save_reference(network, record, bundled_at) if local or bundle_weights else record)
 
     @classmethod
-    def recorded(cls, record: ModelRecord, bundled_at: Path) -> "Reference":
+    def recorded(cls, record: ModelRecord, bundled_at: Path) -> Reference:
         return cls(networks.recorded(record, bundled_at), record)
 
     def forward(self, pixels: Tensor, dtype: torch.dtype) -> Tensor:

@@ -36,7 +36,7 @@ class Inert(dict[Any, Any]):
     def __init__(self, *_: object, **__: object) -> None:
         pass
 
-    def __call__(self, *_: object) -> "Inert":
+    def __call__(self, *_: object) -> Inert:
         return Inert()
 
     def __hash__(self) -> int:  # type: ignore[override]

@@ -73,7 +73,7 @@ class ErrorReply(BaseModel):
     error: Problem
 
     @classmethod
-    def of(cls, code: Code, message: str) -> "ErrorReply":
+    def of(cls, code: Code, message: str) -> ErrorReply:
         return cls(error=Problem(code=code, message=message))
 
 

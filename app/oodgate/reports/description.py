@@ -22,7 +22,7 @@ class SavedBundle:
     description: dict[str, str] = field(repr=False)  # lines by their titles
 
     @classmethod
-    def of(cls, bundle: Bundle) -> "SavedBundle":
+    def of(cls, bundle: Bundle) -> SavedBundle:
         manifest, promise = bundle.manifest, bundle.manifest.promise
         promises = promise.threshold, promise.false_alarm_rate, manifest.error_rate
         return cls(bundle.path, manifest.id, manifest.detector, *promises, _describe(bundle))

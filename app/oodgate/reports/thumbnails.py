@@ -16,7 +16,7 @@ class Thumbnail(NamedTuple):
     score: float
 
     @classmethod
-    def of(cls, pixels: Pixels, name: str, label: str, score: float) -> "Thumbnail":
+    def of(cls, pixels: Pixels, name: str, label: str, score: float) -> Thumbnail:
         picture = Image.fromarray(pixels)
         picture.thumbnail((160, 160))
         return cls(as_data_url(picture, quality=80), name, label, score)

@@ -12,12 +12,12 @@ from oodgate.processes import spawn
 
 @dataclass(eq=False)
 class Child:
-    process: "subprocess.Popen[bytes]"
+    process: subprocess.Popen[bytes]
     _reader: asyncio.StreamReader
     _writer: asyncio.StreamWriter
 
     @classmethod
-    async def start(cls, module: str, *arguments: str, env: Mapping[str, str], keep_fds: Sequence[int] = ()) -> "Child":
+    async def start(cls, module: str, *arguments: str, env: Mapping[str, str], keep_fds: Sequence[int] = ()) -> Child:
         process, socket = spawn(module, *arguments, keep_fds=keep_fds, env=env)
         return cls(process, *await asyncio.open_connection(sock=socket))
 

@@ -44,8 +44,8 @@ class JpegDecoder:
 
     def _as_on_the_cpu(self, images: list[Tensor], headers: list[Header]) -> Tensor:
         shrinks = [self._preprocessing.draft_shrink(header.width, header.height) for header in headers]
-        images = list(map(_shrunk, images, headers, shrinks))
-        cell_heights = list(map(_cell_height, headers, shrinks))
+        images = list(map(_shrunk, images, headers, shrinks, strict=True))
+        cell_heights = list(map(_cell_height, headers, shrinks, strict=True))
         rows = [row for row, height in enumerate(cell_heights) if height]
         smooth = interpolate_chroma([images[row].contiguous() for row in rows], [cell_heights[row] for row in rows])
         for row, image in zip(rows, smooth, strict=True):

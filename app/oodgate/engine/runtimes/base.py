@@ -17,7 +17,7 @@ class Encoded(NamedTuple):
     reference: Tensor  # the reference encoder's features; no columns if there is none
 
     @classmethod
-    def of(cls, pooled: Tensor, stage: Tensor, maps: Tensor, reference: Tensor | None = None) -> "Encoded":
+    def of(cls, pooled: Tensor, stage: Tensor, maps: Tensor, reference: Tensor | None = None) -> Encoded:
         return cls(pooled, stage, maps, pooled[:, :0] if reference is None else reference)
 
 
