@@ -2,7 +2,7 @@
 # install.sh cpu|cuda PREFIX: from the source folder, installs oodgate in PREFIX/venv and its weights in PREFIX/weights.
 set -eu
 variant=$1 prefix=$2
-python3 -m venv "$prefix/venv"
+python3.14 -m venv "$prefix/venv"
 pip="$prefix/venv/bin/pip --no-cache-dir"
 
 if [ "$variant" = cpu ]; then
