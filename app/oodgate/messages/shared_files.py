@@ -35,7 +35,7 @@ class Region(Struct, frozen=True, array_like=True):
 
 class SharedMemory:
     def __init__(self) -> None:
-        # The Pythons that uv installs are built without os.memfd_create.
+        # A Python that was built against an old glibc, as conda's is, has no os.memfd_create.
         self.descriptor = ctypes.CDLL(None).memfd_create(b"oodgate-files", _CLOSE_ON_EXEC)
 
     def new_region(self) -> Region:

@@ -66,7 +66,7 @@ def quantise(classifier: Classifier, images: list[Pixels]) -> Any:
 
     logging.getLogger("nncf").setLevel(logging.ERROR)
     samples = nncf.Dataset([image[None] for image in images])
-    model = export(classifier)
+    model = cached_export(classifier)
     own, *_, last = model.get_results()
     reference = _names_before(last) - _names_before(own) if classifier.backbone.reference else set()
     left_exact = nncf.Scope(names=sorted(reference), validate=False)  # it is there for fine distinctions
