@@ -38,11 +38,13 @@ class Faults:
 
     def reload(self) -> None:
         done = self._server.metric("oodgate_reloads_total", result="ok")
+        old_engines = self._server.processes("engine.process")
         self._live.unlink()
         self._live.symlink_to(next(self._next_bundles).resolve())
         self._server.process.send_signal(signal.SIGHUP)
         wait_for(lambda: self._server.metric("oodgate_reloads_total", result="ok") > done, _PATIENCE_SECONDS)
         wait_for(lambda: len(self._server.processes("engine.process")) == 1, _PATIENCE_SECONDS)
+        self._wait_until_gone(old_engines)  # one that is dying has lost its name, but the next fault would signal it
 
     def pause(self) -> None:
         """As `docker pause` or a migrating virtual machine does. No process may be replaced for it."""
