@@ -219,7 +219,8 @@ def test_capture_keeps_rejections_within_its_cap_and_never_fails_a_request(bundl
         wait_for(lambda: server.metric("oodgate_captures_total") == 30)
         assert cap / 2 < sum(path.stat().st_size for path in folder.iterdir()) <= cap + 4
         assert (folder / ".mine").exists()
-        assert not oldest.exists()
+        left = {path.read_bytes() for path in folder.glob("rejected-*[0-9a-f].png")}
+        assert left == {page_of_text(seed) for seed in range(30 - len(left), 30)}
         for annotation in annotations:
             annotation.unlink()  # raises if it was evicted with its image
 

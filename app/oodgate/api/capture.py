@@ -4,13 +4,12 @@ import contextlib
 import fcntl
 import itertools
 import json
-import os
 import queue
 import random
 import re
 import threading
-import time
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
@@ -69,7 +68,9 @@ class Capture:
                 self._dropped.inc()
 
     def _write(self, image: bytes, prediction: bytes) -> None:
-        stem = f"{self._kind}-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{os.urandom(8).hex()}"
+        now = datetime.now(UTC)
+        # Eviction goes by name, so names sort by age within a second too.
+        stem = f"{self._kind}-{now:%Y%m%dT%H%M%SZ}-{now.microsecond:05x}{random.getrandbits(44):011x}"
         files = {f"{stem}.json": prediction, f"{stem}.{format_of(image).lower()}": image}
         size = sum(map(len, files.values()))
         room = self._byte_limit - size - 20  # the ledger's own digits
