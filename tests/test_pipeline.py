@@ -62,7 +62,7 @@ def test_a_broken_device_ends_the_run_instead_of_hanging_it(gate, tmp_path, monk
 
 
 def test_a_score_that_is_not_finite_is_an_error():
-    results = outcomes(Scores(torch.zeros(3, 2), torch.tensor([torch.nan, -torch.inf, 1]), torch.zeros(3)), [1] * 3)
+    results = outcomes(Scores(torch.zeros(3, 2), torch.tensor([torch.nan, -torch.inf, 1]), *torch.zeros(2, 3)), [1] * 3)
     assert [getattr(result, "code", None) for result in results] == ["non_finite_score", "non_finite_score", None]
 
 

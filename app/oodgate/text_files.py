@@ -1,12 +1,14 @@
-"""Reading the text files and tables that users write."""
+"""Reading the text files and tables that users write, and writing cells that a spreadsheet leaves alone."""
 
 import csv
 import io
+import re
 from pathlib import Path
 
 from oodgate.errors import OodgateError
 
 _MOST_BYTES = 256 * 2**20
+_NOT_READ_AS_TEXT = re.compile(r"'*(\s*[=+\-@]|[\t\r\n]|(?=.*\d)[\d\s.,:/%eE+-]*$)")
 
 
 def read_text(path: Path) -> str:
@@ -34,3 +36,13 @@ def table_rows(text: str, delimiter: str) -> list[list[str]]:
 def column_name(heading: str) -> str:
     """So that `File Name`, `file_name` and `filename` are one."""
     return "".join(filter(str.isalnum, heading.casefold()))
+
+
+def as_cell[T](value: T) -> T | str:
+    """An apostrophe stops a spreadsheet from running a cell as a formula, or turning it into a number or a date."""
+    return f"'{value}" if isinstance(value, str) and _NOT_READ_AS_TEXT.match(value) else value
+
+
+def from_cell(cell: str) -> str:
+    """Undoes `as_cell`."""
+    return cell.removeprefix("'") if _NOT_READ_AS_TEXT.match(cell) else cell

@@ -25,6 +25,7 @@ class Prediction(BaseModel):
     bundle: str
     confident: bool | None = None  # both are None unless the bundle or the call gives an error rate
     error_rate: float | None = None
+    resembles: str | None = None  # the name of the taught unknown kind that a rejected image is like
 
     @property
     def accepted(self) -> bool:

@@ -12,19 +12,25 @@ from scipy.special import bdtr, betaincinv
 from oodgate_detectors import DetectorError
 
 CONFIDENCE = 0.95
+_RISK_ON_THE_SHARE = 0.01  # taken from the 5%, where the share of the images that belong is itself estimated
 REPEATS_A_FIT_IMAGE = -1  # in place of a group. Such an image scores too low, so it may only ever raise a threshold.
 
 
-def images_needed(false_alarm_rate: float) -> int:
-    return math.ceil(math.log(1 - CONFIDENCE) / math.log1p(-false_alarm_rate))
+def images_needed(false_alarm_rate: float, risk: float = 1 - CONFIDENCE) -> int:
+    return math.ceil(math.log(risk) / math.log1p(-false_alarm_rate))
 
 
-def threshold_rank(count: int, false_alarm_rate: float) -> int:
+def least_share(count: int, drawn: int) -> float:
+    """Returns Clopper and Pearson's lower bound on the share of traffic that belongs, from a random draw."""
+    return float(betaincinv(count, drawn - count + 1, _RISK_ON_THE_SHARE)) if count else 0
+
+
+def threshold_rank(count: int, false_alarm_rate: float, risk: float = 1 - CONFIDENCE) -> int:
     """The largest k such that rejecting above the k-th largest of `count` scores keeps the promise."""
-    rank = bisect.bisect_right(range(count), 1 - CONFIDENCE, key=lambda k: bdtr(k, count, false_alarm_rate))
+    rank = bisect.bisect_right(range(count), risk, key=lambda k: bdtr(k, count, false_alarm_rate))
     if not rank:
         raise DetectorError(
-            f"A false-alarm rate of {false_alarm_rate:g} needs at least {images_needed(false_alarm_rate)} "
+            f"A false-alarm rate of {false_alarm_rate:g} needs at least {images_needed(false_alarm_rate, risk)} "
             f"distinct calibration images, and there are {count}."
         )
     return rank
@@ -54,8 +60,15 @@ class Calibration:
     So the scores are viewed in each way, and the threshold is the highest of the views'.
     """
 
-    def __init__(self, scores: Iterable[float], groups: Iterable[int] | None = None) -> None:
-        """Near-duplicates share a number in `groups`."""
+    def __init__(
+        self, scores: Iterable[float], groups: Iterable[int] | None = None, known_share: float | None = None
+    ) -> None:
+        """Near-duplicates share a number in `groups`. If unknown images are among them, at least `known_share` are not.
+
+        Unknown images can only raise the k-th largest score, so it is enough to take k from the count of the others.
+        """
+        self._share = 1 if known_share is None else known_share
+        self._risk = 1 - CONFIDENCE - (0 if known_share is None else _RISK_ON_THE_SHARE)
         values = list(map(float, scores))
         rows = zip(range(len(values)) if groups is None else groups, values, strict=True)
         new = [(group, value) for group, value in rows if group != REPEATS_A_FIT_IMAGE]
@@ -68,13 +81,18 @@ class Calibration:
     def threshold(self, false_alarm_rate: float) -> Threshold:
         thresholds = []
         for view in self.views:
-            k = threshold_rank(len(view), false_alarm_rate)
-            thresholds.append(Threshold(false_alarm_rate, math.nextafter(view[-k], math.inf), k, len(view)))
+            n = self._known_in(view)
+            k = threshold_rank(n, false_alarm_rate, self._risk)
+            thresholds.append(Threshold(false_alarm_rate, math.nextafter(view[-k], math.inf), k, n))
         return max(thresholds, key=lambda threshold: threshold.value)
 
     def p_value(self, score: float) -> float:
-        return max((1 + len(view) - bisect.bisect_left(view, score)) / (len(view) + 1) for view in self.views)
+        shares = ((1 + len(view) - bisect.bisect_left(view, score)) / (self._known_in(view) + 1) for view in self.views)
+        return min(max(shares), 1.0)
 
     def percentile(self, score: float) -> float:
         """The percentage of calibration scores below this one."""
         return 100 * bisect.bisect_left(self.scores, score) / len(self.scores)
+
+    def _known_in(self, view: list[float]) -> int:
+        return int(self._share * len(view))

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar, Self, dataclass_transform
 
+import torch
 from torch import Tensor
 
 from oodgate_detectors.features import Features
@@ -34,6 +35,11 @@ class Detector(ABC):
     @abstractmethod
     def score(self, x: Features) -> Tensor:
         """Returns one number an image, higher for more out-of-distribution."""
+
+    def score_and_kind(self, x: Features) -> tuple[Tensor, Tensor]:
+        """Returns also the number of the named unknown kind that each image resembles, or 0 for none."""
+        scores = self.score(x)
+        return scores, torch.zeros_like(scores, dtype=torch.long)
 
     def parts(self, x: Features) -> dict[str, Tensor]:
         """Returns the quantities that the score is made of, with the same sense as the score."""

@@ -26,6 +26,7 @@ from oodgate_detectors.methods.residual import Residual
 from oodgate_detectors.methods.rmds_plus import RmdsPlus
 from oodgate_detectors.methods.scale import Scale
 from oodgate_detectors.methods.stage import Flatness, StageDistance, StageRmds
+from oodgate_detectors.methods.taught import Taught
 from oodgate_detectors.methods.vim import Vim
 
 _ALL: tuple[type[Detector], ...] = (
@@ -42,6 +43,8 @@ METHODS = {method.name: method for method in _ALL}
 def method_named(name: str) -> type[Detector]:
     if name == "odin":
         raise DetectorError("odin needs a backward pass, so it cannot serve. Compare it with `evaluate --odin`.")
+    if name == Taught.name:
+        raise DetectorError("taught is not fitted. `oodgate teach` adds it to a bundle.")
     if name not in METHODS:
         raise DetectorError(f"There is no detector {name!r}. Choose from: {', '.join(METHODS)}.")
     return METHODS[name]

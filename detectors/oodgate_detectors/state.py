@@ -8,6 +8,7 @@ from typing import Any, cast
 from torch import Tensor
 
 from oodgate_detectors.detector import Detector
+from oodgate_detectors.methods.taught import Taught
 from oodgate_detectors.registry import method_named
 
 State = dict[str, Any]  # the method's name, and a JSON value for each of its fields
@@ -21,7 +22,8 @@ def to_state(detector: Detector, tensors: dict[str, Tensor]) -> State:
 
 def from_state(state: State, tensor_named: Callable[[str], Tensor]) -> Detector:
     values = {field: _from_json(value, tensor_named) for field, value in state.items() if field != "method"}
-    return method_named(state["method"])(**values)
+    method = Taught if state["method"] == Taught.name else method_named(state["method"])
+    return method(**values)
 
 
 def _to_json(value: object, tensors: dict[str, Tensor]) -> object:

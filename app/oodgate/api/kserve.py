@@ -187,6 +187,7 @@ def _respond(model_name: str, inference: _Inference, predictions: list[Predictio
         if wanted.name not in names:
             raise _bad(f"There is no output {wanted.name!r} unless the bundle or the parameters give an error_rate.")
         values, datatype = [getattr(prediction, wanted.name) for prediction in predictions], OUTPUTS[wanted.name]
+        values = ["" if value is None else value for value in values]  # a tensor has no null
         output: dict[str, Any] = {"name": wanted.name, "datatype": datatype, "shape": [len(values)]}
         binary = (wanted.parameters or {}).get("binary_data")
         if (inference.parameters or {}).get("binary_data_output") if binary is None else binary:

@@ -10,17 +10,18 @@ from msgspec import Meta, Struct
 from oodgate.errors import BundleError
 from oodgate.imaging.preprocessing import Preprocessing
 
-FORMAT = 2
+FORMAT = 3
 
 MANIFEST = "manifest.json"
 DETECTORS = "detectors.safetensors"
 CALIBRATION = "calibration.safetensors"
 FINGERPRINTS = "fingerprints.safetensors"
+MEMORY = "memory.safetensors"
 MODEL_FOLDER = "model"
 REFERENCE_FOLDER = "reference"
 INT8_MODEL = "int8.xml"
 FILES = (
-    *(DETECTORS, CALIBRATION, FINGERPRINTS),
+    *(DETECTORS, CALIBRATION, FINGERPRINTS, MEMORY),
     *(
         f"{folder}/{name}"
         for folder in (MODEL_FOLDER, REFERENCE_FOLDER)
@@ -30,6 +31,7 @@ FILES = (
 )
 
 DOUBT = "doubt"  # the stored detector that ranks answers for the promise on errors
+AUTO, TAUGHT = "auto", "taught"  # teaching builds the second on the first
 
 Precision = Literal["fp32", "int8"]
 
@@ -60,6 +62,7 @@ class Samples(Struct, frozen=True):
     fit: int
     calibration: int
     outliers: int
+    taught: int = 0
 
 
 class Promise(Struct, frozen=True):
@@ -96,6 +99,11 @@ class Manifest(Struct, frozen=True, kw_only=True):
     files: dict[str, str] = {}  # name: SHA-256
     labels: list[str]
     label_ids: list[str] = []  # other names by which a class's folder may go, such as WordNet ids
+
+    @property
+    def kinds(self) -> list[str]:
+        """The names of the unknown kinds that the serving detector was taught."""
+        return self.detectors[self.detector].get("kinds", [])
 
     def sealed(self, files: dict[str, str]) -> Manifest:
         listed = msgspec.structs.replace(self, format_version=FORMAT, files=files)

@@ -1,5 +1,6 @@
 """Finding images in folders as people keep them."""
 
+import hashlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -31,6 +32,11 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
             yield from _walk(entry, seen)
         elif not name.endswith(_SIDECARS):
             yield entry
+
+
+def short_hash(data: bytes) -> int:
+    """Returns a number that knows a file or a path again, fits in 64 bits, and orders them at random."""
+    return int.from_bytes(hashlib.sha256(data).digest()[:8]) >> 1
 
 
 def common_folder(paths: list[Path]) -> Path:

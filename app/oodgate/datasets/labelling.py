@@ -61,14 +61,19 @@ def names_from_folders(images: ImageSet, paths: Sequence[Path], count: int, pred
     return ClassNames(order, []) if are_classes else None
 
 
+def class_finder(classes: ClassNames) -> Callable[[str], int | None]:
+    """Returns a function from a name, however its case and spaces are written, to its class's number."""
+    exact, folded = _numbering(classes, str), _numbering(classes, fold)
+    return lambda name: exact.get(name, folded.get(fold(name)))
+
+
 def _by_name(images: ImageSet, classes: ClassNames) -> dict[_Names, int]:
     """The deepest folder that names a class labels an image, as Apple does in Fruit/Apple/day-1."""
-    exact, folded = _numbering(classes, str), _numbering(classes, _fold)
-    found = {}
+    class_named, found = class_finder(classes), {}
     for names in set(images.names.values()):
         for name in "/".join(names), *reversed(names):
-            if name in exact or _fold(name) in folded:
-                found[names] = exact[name] if name in exact else folded[_fold(name)]
+            if (number := class_named(name)) is not None:
+                found[names] = number
                 break
     return found
 
@@ -134,7 +139,7 @@ def _numbering(classes: ClassNames, spelling: Callable[[str], str]) -> dict[str,
     return numbers
 
 
-def _fold(name: str) -> str:
+def fold(name: str) -> str:
     return re.sub(r"[-_\s]+", " ", unicodedata.normalize("NFC", name).casefold())  # macOS stores accents decomposed
 
 

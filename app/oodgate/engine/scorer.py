@@ -20,6 +20,7 @@ class Scores(NamedTuple):
     log_p: Tensor  # images x classes
     ood: Tensor
     doubt: Tensor
+    kind: Tensor  # the number of the named unknown kind that each image resembles, or 0
 
 
 class Scorer:
@@ -52,5 +53,5 @@ class Scorer:
 
     def _score(self, pooled: Tensor, stage: Tensor, reference: Tensor) -> Scores:
         features = Features(pooled, stage, self._head, reference)
-        ood = self._detector.score(features)
-        return Scores(features.log_p, ood, self._doubt.score(features) if self._doubt else torch.zeros_like(ood))
+        ood, kind = self._detector.score_and_kind(features)
+        return Scores(features.log_p, ood, self._doubt.score(features) if self._doubt else torch.zeros_like(ood), kind)

@@ -2,36 +2,19 @@
 
 from pathlib import Path
 
-import torch
 from torch import Tensor
-from torch.nn import functional
 
 from oodgate.errors import OodgateError
-from oodgate.imaging.preprocessing import Preprocessing
 
-_SIDE = 32  # coarse enough to average a sensor's noise away
-_ENDS = 0.03, 0.97  # a time stamp covers less than is cut off
 _LEAST_CONTRAST = 12  # of 255. The flattest of 5,000 photos of objects, steel and land had 15.
-_WHITE, _MOST_WHITE = 245, 0.9
+_MOST_WHITE = 0.9
 _FROZEN_COPIES = 4
 _MOST_NAMED = 20
 
 
-def exposures(pixels: Tensor, preprocessing: Preprocessing) -> Tensor:
-    """Returns a row for each image: its contrast, and the share of it that is white."""
-    grey = pixels[:, ::2, ::2].float().mean(3)
-    if preprocessing.crop_mode == "border":
-        is_border = (pixels[:, ::2, ::2] == torch.tensor(preprocessing.fill, device=pixels.device)).all(3)
-        grey = grey.masked_fill(is_border.all(1, keepdim=True) | is_border.all(2, keepdim=True), torch.nan)
-    cells = functional.adaptive_avg_pool2d(grey, _SIDE).flatten(1)
-    low, high = cells.nanquantile(torch.tensor(_ENDS, device=pixels.device), 1)
-    white = (cells >= _WHITE).sum(1) / cells.isfinite().sum(1)
-    return torch.stack([high - low, white], 1).nan_to_num()
-
-
-def refuse_dead_frames(paths: list[Path], exposures: Tensor, thumbnails: Tensor) -> None:
+def refuse_dead_frames(paths: list[Path], looks: Tensor, thumbnails: Tensor) -> None:
     """Raises if any image is blank, glared or frozen. Each is judged against its set, which may be faint scans."""
-    contrast, white = exposures.T
+    contrast, white, *_ = looks.T
     _, which, counts = thumbnails.unique(dim=0, return_inverse=True, return_counts=True)
     faults = {
         "frozen": counts[which] >= _FROZEN_COPIES * counts.median(),

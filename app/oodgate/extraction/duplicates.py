@@ -89,14 +89,18 @@ class Fingerprints:
     def groups_of_new(self, sketches: Tensor) -> Tensor:
         """A group for each new image, or REPEATS_A_FIT_IMAGE for one that is like any of these."""
         centred = sketches - self.centre
-        new = functional.normalize(_codes(centred if self.balance is None else centred @ self.balance).float())
-        repeats = torch.zeros(len(new), dtype=torch.bool)
-        for block in self.codes.split(_BLOCK):
-            known = functional.normalize(block.float())
-            repeats |= torch.cat([(part @ known.T).amax(1) >= self._least_cosine for part in new.split(_BLOCK)])
+        repeats = self.are_alike(_codes(centred if self.balance is None else centred @ self.balance), self.codes)
         # Among themselves they are judged about their own centre. From the fit's, all from a new camera look alike.
         groups = Fingerprints.of(sketches, float(self.similarity)).groups()
         return groups.masked_fill(repeats, REPEATS_A_FIT_IMAGE)
+
+    def are_alike(self, codes: Tensor, others: Tensor) -> Tensor:
+        """Returns for each of the codes whether any of the others is a near-duplicate of it."""
+        new, alike = functional.normalize(codes.float()), torch.zeros(len(codes), dtype=torch.bool)
+        for block in others.split(_BLOCK) if len(others) else ():
+            known = functional.normalize(block.float())
+            alike |= torch.cat([(part @ known.T).amax(1) >= self._least_cosine for part in new.split(_BLOCK)])
+        return alike
 
     def _links(self, rows: Tensor) -> Tensor:
         """Pairs that join up the block's groups: one for each row, however many are alike."""
@@ -104,6 +108,12 @@ class Fingerprints:
         local = _components((vectors @ vectors.T >= self._least_cosine).nonzero(), len(rows))
         leaders = torch.zeros_like(rows).scatter_(0, local, rows)
         return torch.stack([rows, leaders[local]], 1)
+
+
+def repeats_among(sketches: Tensor, others: Tensor, similarity: float) -> Tensor:
+    """Returns for each image whether it nearly duplicates one of the others, judged about the centre of them all."""
+    together = Fingerprints.of(torch.cat([sketches, others]), similarity)
+    return together.are_alike(*together.codes.tensor_split([len(sketches)]))
 
 
 def first_of_each(groups: Tensor) -> Tensor:

@@ -16,8 +16,9 @@ from oodgate.engine.runner import Read
 from oodgate.engine.runtimes.base import Encoded, stacked
 from oodgate.engine.task import Task
 from oodgate.errors import Failure, OodgateError
-from oodgate.extraction.dead_frames import exposures, refuse_dead_frames
+from oodgate.extraction.dead_frames import refuse_dead_frames
 from oodgate.extraction.duplicates import SKETCH_WIDTH, sketch, thumbnails_in
+from oodgate.extraction.looks import LOOKS_WIDTH, looks_of
 from oodgate.extraction.runner import ProgressRunner
 from oodgate.imaging.decode import Pixels
 from oodgate_detectors.features import Features
@@ -29,7 +30,7 @@ class Row(NamedTuple):
     stage: Tensor
     reference: Tensor
     sketch: Tensor
-    exposure: Tensor
+    looks: Tensor
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Extracted:
     paths: list[Path]
     store: FeatureStore
     sketches: Tensor
-    exposures: Tensor
+    looks: Tensor
 
     def __len__(self) -> int:
         return len(self.store)
@@ -49,7 +50,7 @@ class Extracted:
         return np.concatenate([features.logits.argmax(1).numpy() for features in self.chunks()])
 
     def refuse_dead_frames(self) -> None:
-        refuse_dead_frames(self.paths, self.exposures, thumbnails_in(self.sketches))
+        refuse_dead_frames(self.paths, self.looks, thumbnails_in(self.sketches))
 
     def features(self) -> Features:
         return self.store.read(torch.arange(len(self)))
@@ -59,14 +60,14 @@ class Extracted:
 
 
 def extract(runner: ProgressRunner, paths: list[Path], title: str) -> Extracted:
-    extracted = _collect(runner, runner.files(paths, _read_rows(runner), title), len(paths))
+    extracted = _collect(runner, runner.files(paths, row_reader(runner), title), len(paths))
     if not extracted:
         raise OodgateError(f"None of the {len(paths)} files for '{title}' is a readable image.")
     return extracted
 
 
 def extract_pixels(runner: ProgressRunner, images: Iterable[Pixels], count: int, title: str) -> Extracted:
-    rows = runner.images(images, count, _read_rows(runner), title)
+    rows = runner.images(images, count, row_reader(runner), title)
     extracted = _collect(runner, ((Path(), row) for row in rows), count)
     if len(extracted) < count:
         raise OodgateError(f"The model gave no finite output for some of the made-up images for '{title}'.")
@@ -79,13 +80,13 @@ def decoded(runner: ProgressRunner, paths: list[Path], title: str) -> list[Pixel
     return [pixels for _, pixels in results if not isinstance(pixels, Failure)]
 
 
-def _read_rows(runner: ProgressRunner) -> Read[Row]:
+def row_reader(runner: ProgressRunner) -> Read[Row]:
     def read(tasks: list[Task], encoded: Encoded) -> list[Row | Failure]:
         pixels = stacked([task.decoded for task in tasks], encoded.pooled.device)
-        looks = sketch(pixels, encoded.pooled), exposures(pixels, runner.backend.classifier.preprocessing)
+        extras = sketch(pixels, encoded.pooled), looks_of(pixels, runner.backend.classifier.preprocessing)
         finite = (encoded.pooled.sum(1) + encoded.stage.sum(1) + encoded.reference.sum(1)).isfinite().tolist()
         rows = map(
-            Row, *(part.cpu() for part in (encoded.pooled, encoded.stage, encoded.reference, *looks)), strict=True
+            Row, *(part.cpu() for part in (encoded.pooled, encoded.stage, encoded.reference, *extras)), strict=True
         )
         return [row if is_finite else NOT_FINITE for row, is_finite in zip(rows, finite, strict=True)]
 
@@ -95,10 +96,10 @@ def _read_rows(runner: ProgressRunner) -> Read[Row]:
 def _collect(runner: ProgressRunner, results: Iterable[tuple[Path, Row | Failure]], most: int) -> Extracted:
     head = runner.backend.classifier.backbone.head
     paths, store, sketches = list[Path](), FeatureStore(head), torch.empty(most, SKETCH_WIDTH)
-    exposures = torch.empty(most, 2)
+    looks = torch.empty(most, LOOKS_WIDTH)
     for path, row in results:
         if isinstance(row, Row):
-            sketches[len(paths)], exposures[len(paths)] = row.sketch, row.exposure
+            sketches[len(paths)], looks[len(paths)] = row.sketch, row.looks
             paths.append(path)
             store.append(Features(row.pooled[None], row.stage[None], head, row.reference[None]))
-    return Extracted(paths, store, sketches[: len(paths)], exposures[: len(paths)])
+    return Extracted(paths, store, sketches[: len(paths)], looks[: len(paths)])

@@ -13,7 +13,7 @@ from oodgate.predictions.meanings import MEANINGS
 from oodgate.predictions.outcomes import Outcome, Scored
 from oodgate.predictions.replies import ClassProbability, ErrorReply, Explanation, HeatMap, Part, Prediction
 from oodgate_detectors import DetectorError
-from oodgate_detectors.calibration import REPEATS_A_FIT_IMAGE, Threshold
+from oodgate_detectors.calibration import Threshold
 from oodgate_detectors.error_bound import ErrorBound, LabelledAnswers
 
 _HOT = 0.5
@@ -69,7 +69,7 @@ class Judge:
                 "a folder for each class, or with a CSV of paths and labels."
             )
         scores, doubts = (table.detectors[name].scores.astype(float) for name in (self.manifest.detector, DOUBT))
-        rows = (table.groups != REPEATS_A_FIT_IMAGE) & ~threshold.rejects(scores)
+        rows = table.for_errors & ~threshold.rejects(scores)
         labels, predicted = table.answers.label[rows], table.answers.predicted[rows]
         return LabelledAnswers(doubts[rows], labels != predicted, table.groups[rows], int((labels < 0).sum()))
 
@@ -85,6 +85,7 @@ class Judge:
 
     def prediction(self, scored: Scored, terms: Terms) -> Prediction:
         labels, threshold = self.manifest.labels, terms.threshold
+        rejected = threshold.rejects(scored.score)
         top = [
             ClassProbability(index, labels[index], probability)
             for index, probability in zip(scored.classes, scored.probabilities, strict=True)
@@ -98,11 +99,12 @@ class Judge:
             threshold=threshold.value,
             p_value=self.calibration.p_value(scored.score),
             false_alarm_rate=threshold.false_alarm_rate,
-            decision="reject" if threshold.rejects(scored.score) else "accept",
+            decision="reject" if rejected else "accept",
             detector=self.manifest.detector,
             bundle=self.manifest.id,
             confident=bool(terms.are_confident(scored.score, scored.doubt)) if terms.errors else None,
             error_rate=terms.errors.error_rate if terms.errors else None,
+            resembles=self.manifest.kinds[scored.kind - 1] if rejected and scored.kind else None,
         )
 
     def explanation(self, scored: Scored, terms: Terms) -> Explanation:

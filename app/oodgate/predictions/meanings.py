@@ -10,6 +10,7 @@ _PARTS_BY_MEANING = {
     "It is all texture, with no object": ("stage-flatness",),
     "Its textures and colours are unfamiliar": ("stage-distance",),
     "Its textures and colours suit no one class": ("stage-rmds",),
+    "It is like images that were said not to belong": ("taught",),
     "A second model finds it far from every class": ("reference-cosine",),
     "A second model finds few known images like it": ("reference-kernel",),
 }

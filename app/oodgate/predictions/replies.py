@@ -35,6 +35,9 @@ class Prediction(BaseModel):
     error_rate: float | None = Field(
         default=None, description="The most confident answers that are wrong, among images of known classes."
     )
+    resembles: str | None = Field(
+        default=None, description="The name of the taught unknown kind that a rejected image is like, if there is one."
+    )
 
     @property
     def error(self) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from oodgate.bundle.manifest import ModelRecord
+from oodgate.bundle.manifest import Manifest, ModelRecord
 from oodgate.bundle.reader import Bundle
 from oodgate.imaging.preprocessing import Preprocessing
 from oodgate.reports.summary import summarise
@@ -48,6 +48,7 @@ def _describe(bundle: Bundle) -> dict[str, str]:
         "Input": _geometry(manifest.preprocessing),
         "Pixels": _scaling(manifest.preprocessing),
         "Images": f"{samples.fit} fit, {samples.calibration} calibration, {samples.outliers} outliers",
+        "Taught": _taught(manifest),
         "Calibrated": f"with {manifest.calibrated_with or 'an earlier release'}",
         "Accuracy": _accuracy(bundle),
         "Detector": manifest.detector,
@@ -61,6 +62,13 @@ def _describe(bundle: Bundle) -> dict[str, str]:
         "Holds": ", ".join(manifest.detectors).replace("pca-fusion", f"pca-fusion (as {facts['pca_fusion_is']})"),
     }
     return {title: text for title, text in lines.items() if text}
+
+
+def _taught(manifest: Manifest) -> str:
+    if not manifest.samples.taught:
+        return ""
+    kinds = f", which name {', '.join(map(repr, manifest.kinds[:10]))}" if manifest.kinds else ""
+    return f"{manifest.samples.taught} answers{kinds}" + (" and more" if len(manifest.kinds) > 10 else "")
 
 
 def _weights(model: ModelRecord) -> str:

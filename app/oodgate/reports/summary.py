@@ -4,16 +4,14 @@ from typing import Any
 
 import msgspec
 
-from oodgate.bundle.manifest import DOUBT
+from oodgate.bundle.manifest import DOUBT, MEMORY
 from oodgate.bundle.reader import Bundle
 from oodgate.predictions.judge import Judge
-from oodgate_detectors.calibration import REPEATS_A_FIT_IMAGE
 
 
 def _confident_share(bundle: Bundle, judge: Judge) -> float:
-    """Counts among the calibration images that are no repeats of fit images."""
     scores, doubts = (bundle.table.detectors[name].scores for name in (bundle.manifest.detector, DOUBT))
-    return float(judge.terms.are_confident(scores, doubts)[bundle.table.groups != REPEATS_A_FIT_IMAGE].mean())
+    return float(judge.terms.are_confident(scores, doubts)[bundle.table.for_errors].mean())
 
 
 def summarise(bundle: Bundle) -> dict[str, Any]:
@@ -36,6 +34,8 @@ def summarise(bundle: Bundle) -> dict[str, Any]:
         "samples": msgspec.to_builtins(manifest.samples),
         "detector": manifest.detector,
         "detectors": list(manifest.detectors),
+        "teachable": MEMORY in manifest.files,
+        "unknown_kinds": manifest.kinds,
         "pca_fusion_is": manifest.detectors.get("pca-fusion", {}).get("chosen", {}).get("method"),
         **msgspec.to_builtins(manifest.promise),
         "error_rate": manifest.error_rate,

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -19,10 +18,11 @@ from oodgate.extraction.runner import ProgressRunner
 from oodgate.options import GateOptions, PredictOptions
 from oodgate.predictions.judge import Judge
 from oodgate.predictions.replies import ERROR_FIELDS, ErrorReply, Prediction
+from oodgate.text_files import as_cell
 
-_FIELDS = [name for name in Prediction.model_fields if name not in ("top", *ERROR_FIELDS)]
-_COLUMNS = ["number", "path", *_FIELDS, "error", "message", *ERROR_FIELDS]
-_NOT_READ_AS_TEXT = re.compile(r"\s*[=+\-@]|[\t\r\n]|[\d\s.,:/%eE+-]*\d[\d\s.,:/%eE+-]*$")
+_LAST_FIELDS = *ERROR_FIELDS, "resembles"
+_FIELDS = [name for name in Prediction.model_fields if name not in ("top", *_LAST_FIELDS)]
+_COLUMNS = ["number", "path", *_FIELDS, "error", "message", *_LAST_FIELDS]
 
 
 def predictions(paths: Iterable[Path], **given: Any) -> Iterator[dict[str, Any]]:
@@ -67,14 +67,9 @@ def print_csv(rows: Iterable[dict[str, Any]]) -> None:
             problem = row.get("error")
             if problem:
                 row |= {"error": problem["code"], "message": problem["message"]}
-            sheet.writerow({"number": number} | {column: _as_text(value) for column, value in row.items()})
+            sheet.writerow({"number": number} | {column: as_cell(value) for column, value in row.items()})
 
 
 def _files_in(path: Path) -> list[Path]:
     is_list = path.suffix.lower() in LIST_SUFFIXES and path.is_file()
     return [entry.path for entry in read_list(path)] if is_list else image_files(path)
-
-
-def _as_text(value: object) -> object:
-    """An apostrophe stops a spreadsheet from running a cell as a formula, or turning it into a number or a date."""
-    return f"'{value}" if isinstance(value, str) and _NOT_READ_AS_TEXT.match(value) else value

@@ -28,7 +28,7 @@ class Flatness(_StageDetector):
 
     @classmethod
     def fit(cls, data: FitSet) -> Self:
-        return cls(_floored(data.sample(4096).stage.chunk(2, 1)[1].mean(0)))
+        return cls(floored(data.sample(4096).stage.chunk(2, 1)[1].mean(0)))
 
     def score(self, x: Features) -> Tensor:
         means, deviations = ((half / self.typical_deviation).norm(dim=1) + 1e-6 for half in x.stage.chunk(2, 1))
@@ -45,7 +45,7 @@ class StageDistance(_StageDetector):
 
     @classmethod
     def fit(cls, data: FitSet) -> Self:
-        spread = _floored(data.sample(4096).stage.std(0))
+        spread = floored(data.sample(4096).stage.std(0))
         moments = data.moments(lambda x: functional.normalize(x.stage / spread))
         return cls(spread, moments.mean, moments.whitener(moments.principal, data.options.shrinkage))
 
@@ -83,6 +83,6 @@ class StageRmds(_StageDetector):
         return self.by_class.distance(units) - self.overall.distance(units).square()
 
 
-def _floored(scales: Tensor) -> Tensor:
+def floored(scales: Tensor) -> Tensor:
     """A channel that is all but dead must not have its rounding noise magnified."""
     return scales.clamp(min=0.01 * scales.mean() + 1e-12)

@@ -15,7 +15,8 @@ function reasonFor(reply, { edges }) {
     return `It is a little unusual, but within the limit: stranger than ${wholePercent(1 - reply.p_value)} of the known images.`;
   }
   const others = reply.ood_score > edges.at(-1) ? "every one" : wholePercent(1 - reply.p_value);
-  return `It is stranger than ${others} of the known images, so do not trust the classifier's guess, “${reply.label}”.`;
+  const likeness = reply.resembles ? ` It resembles “${reply.resembles}”, which was taught as unknown.` : "";
+  return `It is stranger than ${others} of the known images, so do not trust the classifier's guess, “${reply.label}”.${likeness}`;
 }
 
 function addRow(table, name, ...cells) {
