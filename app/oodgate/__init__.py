@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from oodgate.predictions.replies import Prediction as Prediction
     from oodgate.reports.description import SavedBundle as SavedBundle
     from oodgate.scoring.gate import Gate as Gate
+    from oodgate.teaching.teach import TaughtBundle as TaughtBundle
+    from oodgate.teaching.teach import teach as teach
 else:
     _MODULES = {
         "compare": "comparison.compare",
@@ -30,6 +32,7 @@ else:
         **dict.fromkeys(["ErrorReply", "Prediction"], "predictions.replies"),
         "SavedBundle": "reports.description",
         "Gate": "scoring.gate",
+        **dict.fromkeys(["TaughtBundle", "teach"], "teaching.teach"),
     }
     __all__ = list(_MODULES)
 

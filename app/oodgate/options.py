@@ -50,6 +50,7 @@ def _bf16_setting() -> Any:
 
 # A field's title is what stands for its value in a command's help.
 Existing = Annotated[AnyPath, PlainValidator(_existing)]
+Folder = Annotated[AnyPath, PlainValidator(_path)]
 NewFile = Annotated[AnyPath, PlainValidator(_new_file)]
 Share = Annotated[float, Field(ge=1e-9, lt=1)]
 Numbers = SkipValidation[float | Sequence[float] | None]  # InputSettings checks them with a checkpoint's own
@@ -59,7 +60,7 @@ Similarity = Annotated[float, Field(ge=0.5, le=1)]
 
 @dataclass(frozen=True, kw_only=True, config=_STRICT)
 class _Writing:
-    out: Annotated[AnyPath, PlainValidator(_path)] = Field(description="The folder for the new bundle.")
+    out: Folder = Field(description="The folder for the new bundle.")
     force: bool = Field(default=False, description="Replace a bundle that is already there.")
     trust_images: bool = Field(default=False, description="Go on although some images seem not to belong.")
     device: Device = "auto"
@@ -124,11 +125,43 @@ class CalibrateOptions(_Writing):
     bundle: BundlePath = DEFAULT_BUNDLE
     _: KW_ONLY
     images: Existing | None = Field(default=None, description="New calibration images, in place of the stored scores.")
+    answers: Existing | None = Field(default=None, description="From `review --for calibration`, if they are traffic.")
     detector: str | None = Field(default=None, description="Switch to another of the bundle's detectors.")
     false_alarm_rate: Share | None = Field(default=None, description="A new promise.")
     error_rate: Share | Literal["none"] | None = Field(default=None, description="A new promise on errors, or none.")
     duplicate_similarity: Similarity | None = Field(default=None, description="In place of the fit's.")
     bundle_weights: bool = Field(default=False, description="Add any weights that it would fetch from the hub.")
+
+    def __post_init__(self) -> None:
+        if self.answers and not self.images:
+            raise OptionError("Give --images too: the traffic that the answers are about.")
+
+
+@dataclass(frozen=True, config=_STRICT)
+class TrafficOptions:
+    bundle: BundlePath
+    _: KW_ONLY
+    images: Existing = Field(description="Traffic: a folder, such as the server's --sample-dir, or a list.")
+    answers: AnyPath
+    device: Device = "auto"
+    bf16: Bf16 = Field(default_factory=_bf16_setting, validate_default=True)
+
+
+@dataclass(frozen=True, kw_only=True, config=_STRICT)
+class TeachOptions(TrafficOptions):
+    answers: Existing = Field(description="A CSV of path, belongs and label, as `review` writes it.")
+    out: Folder = Field(description="The folder for the new bundle.")
+    force: bool = Field(default=False, description="Replace a bundle that is already there.")
+
+
+@dataclass(frozen=True, kw_only=True, config=_STRICT)
+class ReviewOptions(TrafficOptions):
+    answers: NewFile = Field(description="The CSV that keeps the answers. A review goes on from those in it.")
+    purpose: Literal["teaching", "calibration"] = "teaching"
+    next: int | None = Field(default=None, ge=1, description="Print the paths of so many images to ask about, and end.")
+    export: Folder | None = Field(default=None, description="Copy the answered images into class folders here, and end.")
+    out: Folder | None = Field(default=None, description="Where the page's button writes the new bundle.")
+    port: int = Field(default=0, ge=0, le=65535, description="The page's port on 127.0.0.1, if not any free one.")
 
 
 @dataclass(frozen=True, kw_only=True, config=_STRICT)

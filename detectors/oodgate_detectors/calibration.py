@@ -13,6 +13,7 @@ from oodgate_detectors import DetectorError
 
 CONFIDENCE = 0.95
 _RISK_ON_THE_SHARE = 0.01  # taken from the 5%, where the share of the images that belong is itself estimated
+_SIGNIFICANCE = 0.01
 REPEATS_A_FIT_IMAGE = -1  # in place of a group. Such an image scores too low, so it may only ever raise a threshold.
 
 
@@ -93,6 +94,15 @@ class Calibration:
     def percentile(self, score: float) -> float:
         """The percentage of calibration scores below this one."""
         return 100 * bisect.bisect_left(self.scores, score) / len(self.scores)
+
+    def exceeds(self, old: Threshold) -> bool:
+        """Whether an older threshold rejects more of these scores than the luck of both draws explains."""
+        from scipy.stats import betabinom  # slow to import, and the server does without
+
+        draws = len(self.views[0])
+        # Copies add no evidence, so each view's share is taken as a count among the distinct images.
+        rejected = max(round(draws * np.mean(old.rejects(np.array(view)))) for view in self.views)
+        return bool(betabinom.sf(rejected - 1, draws, old.k, old.n + 1 - old.k) < _SIGNIFICANCE)
 
     def _known_in(self, view: list[float]) -> int:
         return int(self._share * len(view))

@@ -62,10 +62,16 @@ def add_routes(app: FastAPI, front: Front) -> None:
             message = f"The only model is '{model_name}', version {MODEL_VERSION}. --model-name sets that name."
             raise RefusalError(Code.NOT_FOUND, message)
 
+    def usual_outputs(*, with_errors: bool) -> list[str]:
+        connection = front.engine.current
+        with_kinds = bool(connection and connection.judge.manifest.kinds)
+        left_out = [*(() if with_errors else ERROR_FIELDS), *(() if with_kinds else ["resembles"])]
+        return [name for name in OUTPUTS if name not in left_out]
+
     def tensors() -> dict[str, dict[str, str]]:
         """The datatypes of the inputs and of the outputs, by name."""
         connection = front.engine.current
-        names = _output_names(with_errors=bool(connection and connection.judge.terms.errors))
+        names = usual_outputs(with_errors=bool(connection and connection.judge.terms.errors))
         return {"input": {INPUT: "BYTES"}, "output": {name: OUTPUTS[name] for name in names}}
 
     server, model = APIRouter(prefix="/v2"), APIRouter(dependencies=[Depends(check_model)])
@@ -116,7 +122,8 @@ def add_routes(app: FastAPI, front: Front) -> None:
             if isinstance(reply, ErrorReply):  # a tensor has no place for one element's error
                 raise RefusalError(reply.error.code, f"Image {index}: {reply.error.message}")
             predictions.append(reply)
-        return _respond(model_name, inference, predictions)
+        names = usual_outputs(with_errors=predictions[0].error_rate is not None)
+        return _respond(model_name, inference, predictions, names)
 
     for prefix in "/models/{name}", "/models/{name}/versions/{version}":
         server.include_router(model, prefix=prefix)
@@ -176,15 +183,10 @@ def _split_elements(body: bytes, position: int, most: int) -> list[Upload]:
     return elements
 
 
-def _output_names(*, with_errors: bool) -> list[str]:
-    return [name for name in OUTPUTS if with_errors or name not in ERROR_FIELDS]
-
-
-def _respond(model_name: str, inference: _Inference, predictions: list[Prediction]) -> Response:
+def _respond(model_name: str, inference: _Inference, predictions: list[Prediction], names: list[str]) -> Response:
     outputs, blobs = [], []
-    names = _output_names(with_errors=predictions[0].error_rate is not None)
     for wanted in inference.outputs or map(_Output, names):
-        if wanted.name not in names:
+        if wanted.name in ERROR_FIELDS and wanted.name not in names:
             raise _bad(f"There is no output {wanted.name!r} unless the bundle or the parameters give an error_rate.")
         values, datatype = [getattr(prediction, wanted.name) for prediction in predictions], OUTPUTS[wanted.name]
         values = ["" if value is None else value for value in values]  # a tensor has no null

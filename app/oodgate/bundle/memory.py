@@ -32,6 +32,8 @@ class Lesson(NamedTuple):
     predicted: int
     class_index: int  # or UNKNOWN
     kind: str  # the name of an unknown kind, if it was given one
+    auto_score: float
+    left_out_score: float  # what the taught detector would give it, had it not been taught
     vector: Tensor
     sketch: Tensor
 
@@ -45,8 +47,6 @@ class Memory:
     pictures: Tensor  # the check pictures' vectors
     held_out: HeldOut
     lessons: list[Lesson] = field(default_factory=list)  # the oldest first
-    # The ids of the images that answered ones were chosen from. Those that were passed over score too low to calibrate.
-    passed_over: Tensor = field(default_factory=lambda: torch.zeros(0, dtype=torch.long))
 
     @classmethod
     def of(cls, bundle: Bundle) -> Memory | None:
@@ -67,7 +67,6 @@ class Memory:
             pictures=tensors["pictures"],
             held_out=HeldOut(**under("held_out")),
             lessons=[Lesson._make([*own, vector, sketch]) for own, vector, sketch in rows],
-            passed_over=tensors["passed_over"],
         )
 
     @classmethod
@@ -102,7 +101,7 @@ class Memory:
             },
         }
         tensors = {f"{group}/{name}": tensor for group, own in groups.items() for name, tensor in own.items()}
-        tensors |= {"usual_looks": self.usual_looks, "pictures": self.pictures, "passed_over": self.passed_over}
+        tensors |= {"usual_looks": self.usual_looks, "pictures": self.pictures}
         save_file({name: tensor.clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()}, path)
 
 

@@ -10,7 +10,7 @@ import click
 from tqdm import tqdm
 
 from oodgate import progress
-from oodgate.cli.jobs import calibrate, check, compare, evaluate, fit, inspect, score
+from oodgate.cli.jobs import calibrate, check, compare, evaluate, fit, inspect, review, score, teach
 from oodgate.cli.serve import serve
 from oodgate.errors import OodgateError
 from oodgate_detectors import DetectorError
@@ -33,7 +33,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[serve, fit, calibrate, score, evaluate, compare, inspect, check],
+    commands=[serve, fit, review, teach, calibrate, score, evaluate, compare, inspect, check],
     context_settings={"show_default": True, "help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 @click.version_option(package_name="oodgate")

@@ -10,7 +10,7 @@ import click
 import oodgate
 from oodgate.bundle.reader import Bundle
 from oodgate.cli.command import Command
-from oodgate.options import CalibrateOptions, CompareOptions, EvaluateOptions, FitOptions, GateOptions, PredictOptions
+from oodgate.options import CalibrateOptions, CompareOptions, EvaluateOptions, FitOptions, GateOptions, PredictOptions, ReviewOptions, TeachOptions
 from oodgate.reports.summary import summarise
 from oodgate.settings import DEFAULT_BUNDLE
 
@@ -19,6 +19,22 @@ from oodgate.settings import DEFAULT_BUNDLE
 def fit(**given: Any) -> None:
     """Make a bundle from a classifier and images like those it will see."""
     click.echo(oodgate.fit(**given))
+
+
+@click.command(cls=Command, fields_of=[ReviewOptions])
+@click.option("--for", "purpose", metavar="VALUE", help="What the answers are for: teaching, or calibration.")
+def review(**given: Any) -> None:
+    """Open a page that asks about the most useful images of your traffic."""
+    from oodgate.reviewing.review import review
+
+    for line in review(ReviewOptions(**given)):
+        click.echo(line)
+
+
+@click.command(cls=Command, fields_of=[TeachOptions])
+def teach(**given: Any) -> None:
+    """Make a bundle that has learnt from your answers."""
+    click.echo(oodgate.teach(**given))
 
 
 @click.command(cls=Command, fields_of=[CalibrateOptions])

@@ -15,7 +15,6 @@ from oodgate.engine.devices import CPU
 from oodgate.engine.readout import outcomes
 from oodgate.engine.replay import MOST_RMS, MOST_SHIFT, PICTURES, Drift, feature_error, plain_features, replay
 from oodgate.engine.runner import Read, Runner
-from oodgate.engine.runtimes.base import Encoded
 from oodgate.engine.scorer import Scorer
 from oodgate.engine.stored_detectors import load_detector
 from oodgate.errors import ModelError
@@ -23,6 +22,7 @@ from oodgate.imaging.header import read_header
 from oodgate.model.classifier import Classifier
 from oodgate.model.samples import sample_pixels
 from oodgate.predictions.outcomes import Scored
+from oodgate_detectors.features import Features
 
 _MOST_FEATURE_ERROR = 0.08  # with the default bundle, scores move by about as many deviations
 _MOST_INT8_FEATURE_ERROR = 0.8  # int8 is meant to differ, so this catches only a broken model
@@ -117,10 +117,10 @@ def scorer_for(bundle: Bundle, classifier: Classifier, device: torch.device) -> 
     return Scorer(classifier.backbone.head, detector, doubt, device)
 
 
-def picture_features(backend: Backend) -> Encoded:
+def picture_features(backend: Backend) -> Features:
     """Returns the check pictures' features on the CPU, so that a bundle can record their scores."""
     _, encoded = next(replay(backend))
-    return Encoded(*(tensor.cpu() for tensor in encoded))
+    return Features(encoded.pooled.cpu(), encoded.stage.cpu(), backend.classifier.backbone.head, encoded.reference.cpu())
 
 
 def _expected_scores(bundle: Bundle, classifier: Classifier) -> Tensor | None:

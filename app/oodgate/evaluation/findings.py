@@ -70,7 +70,8 @@ def warnings(measured: Measurements) -> list[str]:
         found.append(f"Unreadable files left out of these figures: {len(measured.skipped)}.")
     if measured.repeats:
         found.append(
-            f"{measured.repeats} in-distribution images repeat a fit image or each other, which flatters the figures."
+            f"{measured.repeats} in-distribution images repeat a fit or taught image or each other, "
+            "which flatters the figures."
         )
     if measured.wrong_order:
         found.append(measured.wrong_order)

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from oodgate.bundle.manifest import FINGERPRINTS
 from oodgate.bundle.reader import Bundle
 from oodgate.datasets.agreement import wrong_order
 from oodgate.datasets.files import short_names, spread
@@ -21,9 +20,9 @@ from oodgate.engine.devices import resolve_device
 from oodgate.engine.selection import checked_engine
 from oodgate.engine.stored_detectors import load_detectors
 from oodgate.errors import OodgateError
-from oodgate.extraction.duplicates import Fingerprints
 from oodgate.extraction.features import Extracted, decoded, extract, extract_pixels
 from oodgate.extraction.runner import ProgressRunner
+from oodgate.fitting.known_images import KnownImages
 from oodgate.imaging.decode import Pixels, decode
 from oodgate.imaging.files import read_image
 from oodgate.model.labels import ClassNames
@@ -186,7 +185,7 @@ def _changed_scores(runner: ProgressRunner, detector: Detector, paths: list[Path
 
 
 def _repeats(bundle: Bundle, inliers: Extracted) -> int:
-    groups = Fingerprints.load(bundle.path / FINGERPRINTS).groups_of_new(inliers.sketches)
+    groups = KnownImages.of(bundle).groups_of_new(inliers.sketches)
     repeats = len(inliers) - len(groups[groups != REPEATS_A_FIT_IMAGE].unique())
     return repeats if repeats >= 0.02 * len(inliers) else 0  # a few look-alikes turn up in any set, and move nothing
 

@@ -18,6 +18,7 @@ from torch.nn import functional
 
 from oodgate_detectors.calibration import REPEATS_A_FIT_IMAGE
 
+NO_MATCH = -1
 _FEATURE_WIDTH, _LAYOUT_SIDE = 128, 4
 SKETCH_WIDTH = _FEATURE_WIDTH + 3 * _LAYOUT_SIDE**2
 _COMMON_DIRECTIONS = 16, 8  # of the features, and of the layout
@@ -89,18 +90,20 @@ class Fingerprints:
     def groups_of_new(self, sketches: Tensor) -> Tensor:
         """A group for each new image, or REPEATS_A_FIT_IMAGE for one that is like any of these."""
         centred = sketches - self.centre
-        repeats = self.are_alike(_codes(centred if self.balance is None else centred @ self.balance), self.codes)
+        codes = _codes(centred if self.balance is None else centred @ self.balance)
         # Among themselves they are judged about their own centre. From the fit's, all from a new camera look alike.
         groups = Fingerprints.of(sketches, float(self.similarity)).groups()
-        return groups.masked_fill(repeats, REPEATS_A_FIT_IMAGE)
+        return groups.masked_fill(self.matches(codes, self.codes) != NO_MATCH, REPEATS_A_FIT_IMAGE)
 
-    def are_alike(self, codes: Tensor, others: Tensor) -> Tensor:
-        """Returns for each of the codes whether any of the others is a near-duplicate of it."""
-        new, alike = functional.normalize(codes.float()), torch.zeros(len(codes), dtype=torch.bool)
-        for block in others.split(_BLOCK) if len(others) else ():
-            known = functional.normalize(block.float())
-            alike |= torch.cat([(part @ known.T).amax(1) >= self._least_cosine for part in new.split(_BLOCK)])
-        return alike
+    def matches(self, codes: Tensor, others: Tensor) -> Tensor:
+        """Returns for each of the codes the row of the likest near-duplicate among the others, or NO_MATCH."""
+        new = functional.normalize(codes.float())
+        best, rows = self._least_cosine.expand(len(new)), torch.full([len(new)], NO_MATCH)
+        for first in range(0, len(others), _BLOCK):
+            known = functional.normalize(others[first : first + _BLOCK].float())
+            cosines, own = map(torch.cat, zip(*((part @ known.T).max(1) for part in new.split(_BLOCK)), strict=True))
+            best, rows = best.maximum(cosines), torch.where(cosines >= best, first + own, rows)
+        return rows
 
     def _links(self, rows: Tensor) -> Tensor:
         """Pairs that join up the block's groups: one for each row, however many are alike."""
@@ -110,10 +113,10 @@ class Fingerprints:
         return torch.stack([rows, leaders[local]], 1)
 
 
-def repeats_among(sketches: Tensor, others: Tensor, similarity: float) -> Tensor:
-    """Returns for each image whether it nearly duplicates one of the others, judged about the centre of them all."""
+def matches_among(sketches: Tensor, others: Tensor, similarity: float) -> Tensor:
+    """As `Fingerprints.matches`, judged about the centre of both sets, either of which may be small."""
     together = Fingerprints.of(torch.cat([sketches, others]), similarity)
-    return together.are_alike(*together.codes.tensor_split([len(sketches)]))
+    return together.matches(*together.codes.tensor_split([len(sketches)]))
 
 
 def first_of_each(groups: Tensor) -> Tensor:

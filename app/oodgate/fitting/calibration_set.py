@@ -9,18 +9,22 @@ import torch
 from torch import Tensor
 
 from oodgate.bundle.manifest import Promise
+from oodgate.bundle.memory import HeldOut
 from oodgate.bundle.table import Answers, Array, CalibrationTable, DetectorScores
 from oodgate.datasets.agreement import Classes
-from oodgate.engine.backends import Backend
-from oodgate.engine.selection import picture_features
+from oodgate.datasets.files import spread
 from oodgate.errors import ModelError
-from oodgate.extraction.duplicates import Fingerprints, first_of_each
+from oodgate.extraction.duplicates import first_of_each
 from oodgate.extraction.features import Extracted
+from oodgate.fitting.known_images import KnownImages
 from oodgate.model.heatmap import HeatScale
 from oodgate.progress import say
 from oodgate_detectors.calibration import CONFIDENCE, REPEATS_A_FIT_IMAGE, threshold_rank
 from oodgate_detectors.detector import Detector
 from oodgate_detectors.features import Features
+from oodgate_detectors.view import View
+
+_MOST_REMEMBERED = 10_000
 
 
 @dataclass(frozen=True)
@@ -30,14 +34,14 @@ class CalibrationSet:
     groups: Tensor  # for each of those rows, a number that near-duplicates share, or REPEATS_A_FIT_IMAGE
 
     @classmethod
-    def apart_from(cls, fit_images: Fingerprints, candidates: Extracted, false_alarm_rate: float) -> CalibrationSet:
+    def apart_from(cls, known: KnownImages, candidates: Extracted, false_alarm_rate: float) -> CalibrationSet:
         """Raises if too few for the rate are distinct and new."""
-        chosen = cls(candidates, torch.arange(len(candidates)), fit_images.groups_of_new(candidates.sketches))
+        chosen = cls(candidates, torch.arange(len(candidates)), known.groups_of_new(candidates.sketches))
         distinct, old = len(chosen.distinct_rows), int((chosen.groups == REPEATS_A_FIT_IMAGE).sum())
         if distinct < len(candidates):
             say(
                 f"The {len(candidates)} calibration images count as {distinct}: {old} duplicate or nearly duplicate "
-                f"a fit image, and {len(candidates) - distinct - old} each other."
+                f"a fit or taught image, and {len(candidates) - distinct - old} each other."
             )
         if 2 * distinct < len(candidates):
             say("If they are distinct images that just look alike, raise --duplicate-similarity.")
@@ -54,15 +58,21 @@ class CalibrationSet:
     def distinct_paths(self) -> list[Path]:
         return [self.extracted.paths[row] for row in self.distinct_rows.tolist()]
 
+    def held_out(self, view: View) -> HeldOut:
+        """Returns what teaching needs of the images, or of an even choice of them if they are very many."""
+        chosen = torch.tensor(spread(list(range(len(self.rows))), _MOST_REMEMBERED))
+        vectors = [view.vectors(features).half() for features in self.extracted.chunks(self.rows[chosen])]
+        return HeldOut(chosen, torch.cat(vectors), self.extracted.sketches[self.rows[chosen]])
+
     def table(
         self,
         detectors: dict[str, Detector],
-        backend: Backend,
+        pictures: Features,
         labels: Classes,
         probes: dict[str, dict[str, Array]],
         heat: HeatScale | None,
     ) -> CalibrationTable:
-        """Scores the images with each detector. `labels` has one for each image that `backend` extracted."""
+        """Scores the images with each detector. `labels` has one for each extracted image."""
         best, scores = [], defaultdict(list)
         parts: dict[str, dict[str, list[Tensor]]] = {name: defaultdict(list) for name in detectors}
         for features in self.extracted.chunks(self.rows):
@@ -71,8 +81,6 @@ class CalibrationSet:
                 scores[name].append(detector.score(features))
                 for part, values in detector.parts(features).items():
                     parts[name][part].append(values)
-        encoded = picture_features(backend)
-        pictures = Features(encoded.pooled, encoded.stage, backend.classifier.backbone.head, encoded.reference)
         columns = {
             name: DetectorScores(
                 torch.cat(scores[name]).numpy(),

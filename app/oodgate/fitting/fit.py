@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
-from oodgate.bundle.manifest import CALIBRATION, DETECTORS, DOUBT, FINGERPRINTS, INT8_MODEL, Manifest, Samples
+from oodgate.bundle.manifest import AUTO, CALIBRATION, DETECTORS, DOUBT, FINGERPRINTS, INT8_MODEL, MEMORY, Manifest, Samples
 from oodgate.bundle.reader import Bundle
 from oodgate.bundle.writer import drafting, seal
 from oodgate.datasets.agreement import Classes
@@ -16,12 +16,13 @@ from oodgate.datasets.image_sets import ImageSet
 from oodgate.datasets.labelling import labels_of
 from oodgate.engine.backends import Needs
 from oodgate.engine.devices import resolve_device
-from oodgate.engine.selection import backend_for_calibrating
+from oodgate.engine.selection import backend_for_calibrating, picture_features
 from oodgate.extraction.features import Extracted, extract
 from oodgate.extraction.runner import ProgressRunner
 from oodgate.fitting import classifier_checks, inputs, quantisation, split, trials
 from oodgate.fitting.calibration_set import promise_for
 from oodgate.fitting.heat_check import fit_heat_map
+from oodgate.fitting.remembering import memory_of
 from oodgate.model.classifier import Classifier
 from oodgate.options import FitOptions, taking
 from oodgate.progress import say, with_bar
@@ -132,11 +133,14 @@ def _fit_and_save(
     # The stored float32 detectors set the threshold, exactly as they will serve.
     detectors = {name: from_state(state, tensors.__getitem__) for name, state in states.items()}
     probes = {name: trials.scores_by_kind(detector, data.probes) for name, detector in detectors.items()}
-    table = sides.calibration.table(detectors, runner.backend, labels, probes, heat_scale)
+    pictures = picture_features(runner.backend)
+    table = sides.calibration.table(detectors, pictures, labels, probes, heat_scale)
 
     save_file(tensors, draft / DETECTORS)
     table.save(draft / CALIBRATION)
     sides.fingerprints.save(draft / FINGERPRINTS)
+    if AUTO in states:
+        memory_of(data, sides.calibration, pictures).save(draft / MEMORY)
     carries_weights = classifier.record.bundled or options.bundle_weights
     return Manifest(
         model=classifier.save_weights(draft) if carries_weights else classifier.record,

@@ -13,6 +13,7 @@ from oodgate.errors import OodgateError
 from oodgate.extraction.duplicates import Fingerprints, first_of_each, joined
 from oodgate.extraction.features import Extracted
 from oodgate.fitting.calibration_set import CalibrationSet
+from oodgate.fitting.known_images import KnownImages
 from oodgate.options import FitOptions
 from oodgate.progress import say
 from oodgate_detectors.calibration import REPEATS_A_FIT_IMAGE, threshold_rank
@@ -57,7 +58,7 @@ def with_calibration_set(
 ) -> Split:
     fingerprints = Fingerprints.of(images.sketches, similarity)
     groups = _duplicate_groups(fingerprints)
-    chosen = CalibrationSet.apart_from(fingerprints, calibration, false_alarm_rate)
+    chosen = CalibrationSet.apart_from(KnownImages(fingerprints), calibration, false_alarm_rate)
     check_counts(len(groups.unique()), len(chosen.distinct_rows), false_alarm_rate)
     return Split(torch.arange(len(images)), groups, fingerprints, chosen)
 
