@@ -32,7 +32,7 @@ class HeatScale(NamedTuple):
 
 class HeatMapper:
     def __init__(self, backbone: Backbone, subspace: Residual, scale: HeatScale | None = None) -> None:
-        self._backbone, self._subspace, self._scale = backbone, subspace, scale
+        self._backbone, self._subspace, self.scale = backbone, subspace, scale
         self._lock = threading.Lock()  # a backbone takes one thread at a time
 
     def __call__(self, feature_map: Tensor) -> Tensor | None:
@@ -40,9 +40,9 @@ class HeatMapper:
         heat = self.raw(feature_map)
         if heat is None:
             return None
-        if self._scale is None:
+        if self.scale is None:
             return (heat - heat.min()) / (heat.max() - heat.min()).clamp(min=_TINY)
-        typical, hot = self._scale
+        typical, hot = self.scale
         excess = ((heat - typical) / (hot - typical).clamp(min=_TINY)).clamp(min=0)
         return 1 - 1 / (1 + excess.square())
 

@@ -14,6 +14,7 @@ from oodgate_detectors.detector import Detector
 from oodgate_detectors.features import Features
 from oodgate_detectors.methods.auto import Auto
 from oodgate_detectors.methods.kernel import ReferenceKernel
+from oodgate_detectors.store import CHUNK_ROWS
 from oodgate_detectors.view import View
 
 _SHARPNESS = 2.0
@@ -56,6 +57,11 @@ class Taught(Detector):
 
     def parts(self, x: Features) -> dict[str, Tensor]:
         return self.auto.parts(x) | {self.name: self.values(View(*self.view).vectors(x))[0].unknown}
+
+    def score_vectors(self, vectors: Tensor, auto_scores: Tensor) -> Tensor:
+        """The same score, for images of which only these were kept."""
+        values = [self.values(part.float())[0] for part in vectors.split(CHUNK_ROWS)]
+        return Values(*map(torch.cat, zip(*values, strict=True))).score(self.auto, auto_scores)
 
     def values(self, vectors: Tensor) -> tuple[Values, Tensor]:
         """Returns also the number of the kind that each image resembles, counting from 1, or 0 for none."""

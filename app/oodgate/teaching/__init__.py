@@ -1,0 +1,1 @@
+"""Teaching a bundle from answers about its own traffic."""
