@@ -159,7 +159,9 @@ class ReviewOptions(TrafficOptions):
     answers: NewFile = Field(description="The CSV that keeps the answers. A review goes on from those in it.")
     purpose: Literal["teaching", "calibration"] = "teaching"
     next: int | None = Field(default=None, ge=1, description="Print the paths of so many images to ask about, and end.")
-    export: Folder | None = Field(default=None, description="Copy the answered images into class folders here, and end.")
+    export: Folder | None = Field(
+        default=None, description="Copy the answered images into class folders here, and end."
+    )
     out: Folder | None = Field(default=None, description="Where the page's button writes the new bundle.")
     port: int = Field(default=0, ge=0, le=65535, description="The page's port on 127.0.0.1, if not any free one.")
 

@@ -11,6 +11,8 @@ from oodgate_detectors.methods.taught import Taught, Values, similarities
 from oodgate_detectors.view import View
 
 UNKNOWN = -1  # in place of a class
+LEARNT = 0.4  # from this value for "unknown", an answer about the image would teach little
+_MOST_LEARNT_SHARE = 0.25  # of a screen
 _RIDGE = 0.05
 
 
@@ -50,8 +52,17 @@ def learn(auto: Auto, view: View, fit_images: Examples, answers: Examples, kinds
     return Learnt(Taught(auto, view, vectors[~dropped], coefficients[~dropped], tuple(names)), left_out, contradicted)
 
 
+def most_useful(scores: Tensor, values: Values, count: int) -> Tensor:
+    """Returns the rows in the order to ask, `count` at a time: the strangest, with few of kinds already learnt."""
+    ranking = scores.argsort(descending=True)
+    is_learnt = values.unknown[ranking] > LEARNT
+    waits = is_learnt & (is_learnt.cumsum(0) > _MOST_LEARNT_SHARE * count)
+    return torch.cat([ranking[~waits], ranking[waits]])
+
+
 def _contradicted(left_out: Values, said_unknown: Tensor) -> Tensor:
-    return torch.zeros_like(said_unknown)
+    plainly_known = (left_out.unknown < 0.1) & (left_out.known > 0.5)
+    return torch.where(said_unknown, plainly_known, left_out.unknown > left_out.known)
 
 
 def _solved(inverse: Tensor, targets: Tensor, without: Tensor) -> Tensor:

@@ -10,7 +10,16 @@ import click
 import oodgate
 from oodgate.bundle.reader import Bundle
 from oodgate.cli.command import Command
-from oodgate.options import CalibrateOptions, CompareOptions, EvaluateOptions, FitOptions, GateOptions, PredictOptions, ReviewOptions, TeachOptions
+from oodgate.options import (
+    CalibrateOptions,
+    CompareOptions,
+    EvaluateOptions,
+    FitOptions,
+    GateOptions,
+    PredictOptions,
+    ReviewOptions,
+    TeachOptions,
+)
 from oodgate.reports.summary import summarise
 from oodgate.settings import DEFAULT_BUNDLE
 

@@ -94,7 +94,9 @@ class AnswersFile:
 
     def _save(self, sheet: _Sheet) -> None:
         text = io.StringIO()
-        cells = ([row.get(column, "") for column in range(max(*row, len(sheet.headings) - 1) + 1)] for row in sheet.rows)
+        cells = (
+            [row.get(column, "") for column in range(max(*row, len(sheet.headings) - 1) + 1)] for row in sheet.rows
+        )
         csv.writer(text, delimiter=sheet.delimiter, lineterminator="\n").writerows([sheet.headings, *cells])
         target = self.path.resolve()
         draft = target.with_name(f".{target.name}.draft")

@@ -120,7 +120,9 @@ def scorer_for(bundle: Bundle, classifier: Classifier, device: torch.device) -> 
 def picture_features(backend: Backend) -> Features:
     """Returns the check pictures' features on the CPU, so that a bundle can record their scores."""
     _, encoded = next(replay(backend))
-    return Features(encoded.pooled.cpu(), encoded.stage.cpu(), backend.classifier.backbone.head, encoded.reference.cpu())
+    return Features(
+        encoded.pooled.cpu(), encoded.stage.cpu(), backend.classifier.backbone.head, encoded.reference.cpu()
+    )
 
 
 def _expected_scores(bundle: Bundle, classifier: Classifier) -> Tensor | None:

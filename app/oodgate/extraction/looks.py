@@ -30,8 +30,10 @@ def usual_range(looks: Tensor) -> Tensor:
     return looks.quantile(torch.tensor(_USUAL), 0)
 
 
-def likely_cause(looks: Tensor, usual: Tensor) -> str:
+def likely_cause(looks: Tensor, usual: Tensor | None) -> str:
     """Returns a word for what sets one image's pixels well apart from the usual range, or nothing."""
+    if usual is None:
+        return ""
     (contrast, _, brightness, sharpness), (low, high) = looks.tolist(), usual.tolist()
     (least_contrast, _, least_brightness, least_sharpness), most_brightness = low, high[2]
     causes = {

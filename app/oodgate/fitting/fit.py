@@ -7,7 +7,17 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
-from oodgate.bundle.manifest import AUTO, CALIBRATION, DETECTORS, DOUBT, FINGERPRINTS, INT8_MODEL, MEMORY, Manifest, Samples
+from oodgate.bundle.manifest import (
+    AUTO,
+    CALIBRATION,
+    DETECTORS,
+    DOUBT,
+    FINGERPRINTS,
+    INT8_MODEL,
+    MEMORY,
+    Manifest,
+    Samples,
+)
 from oodgate.bundle.reader import Bundle
 from oodgate.bundle.writer import drafting, seal
 from oodgate.datasets.agreement import Classes

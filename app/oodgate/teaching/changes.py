@@ -14,6 +14,7 @@ from oodgate.datasets.traffic import was_kept_for_its_score
 from oodgate.engine.stored_detectors import load_detector
 from oodgate.predictions.judge import Judge
 from oodgate.teaching.course import MOST_LESSONS, Course, Syllabus, auto_scores_of
+from oodgate_detectors.calibration import REPEATS_A_FIT_IMAGE
 from oodgate_detectors.catch import chances_of_being_unknown, share_caught
 from oodgate_detectors.learning import UNKNOWN, Learnt
 from oodgate_detectors.methods.taught import Taught
@@ -61,7 +62,9 @@ def changes_from(course: Course, syllabus: Syllabus, learnt: Learnt, before: Arr
     belongs = np.isin(seen.ids, [lesson.id for lesson in lessons]) & ~does_not
     caught = None
     if (does_not & fair).sum() >= _LEAST_UNKNOWNS:
-        calibration = np.c_[*(new.table.detectors[name].scores for name in (TAUGHT, AUTO))][new.table.for_errors]
+        table = new.table  # whose labelled rows, if it has any, are surely all known
+        rows = table.for_errors if table.for_errors.any() else table.groups != REPEATS_A_FIT_IMAGE
+        calibration = np.c_[table.detectors[TAUGHT].scores, table.detectors[AUTO].scores][rows]
         traffic = np.c_[scores, seen.scores].astype(float)
         chances = chances_of_being_unknown(traffic[fair], calibration.astype(float), belongs[fair], does_not[fair])
         caught = Catch(share_caught(chances, before[fair]), share_caught(chances, after[fair]))

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,7 +45,7 @@ class Course:
         self.bundle, self.memory, self.known = bundle, Memory.needed_of(bundle), KnownImages.of(bundle)
         auto = load_detector(bundle, AUTO)
         assert isinstance(auto, Auto)
-        self.auto, self._class_named = auto, class_finder(ClassNames.of(bundle.manifest))
+        self.auto, self._class_of = auto, class_reader(ClassNames.of(bundle.manifest))
         self._taught_from = {lesson.place: lesson for lesson in self.memory.lessons}
 
         images, answers = Path(options.images), Path(options.answers)
@@ -52,7 +53,7 @@ class Course:
             self.answers = AnswersFile(answers, images, lambda path: cache.remembers(path) or self._was_taught(path))
             answered = self.answers.read()
             for path, answer in answered.items():  # before the long work
-                self.class_of(path, answer, 0)
+                self._class_of(path, answer, 0)
             traffic = dict.fromkeys(traffic_in(images, answers))
             self.seen = cache.sightings(list(traffic | answered))
         self.rows = {path: row for row, path in enumerate(self.seen.paths)}
@@ -73,7 +74,10 @@ class Course:
             elif row is not None and self.repeats_calibration[row] and lesson.id not in lessons:
                 repeats.append(path)
             else:
-                kind, class_index = "" if answer.belongs else answer.label, self.class_of(path, answer, lesson.predicted)
+                kind, class_index = (
+                    "" if answer.belongs else answer.label,
+                    self._class_of(path, answer, lesson.predicted),
+                )
                 lessons.pop(lesson.id, None)
                 lessons[lesson.id], paths[lesson.id] = lesson._replace(class_index=class_index, kind=kind), path
         kept = _within_the_limit(
@@ -85,19 +89,6 @@ class Course:
         memory, kinds = self.memory, [lesson.kind for lesson in lessons]
         return learn(self.auto, memory.view, memory.fit_images, examples_of(lessons, memory), kinds)
 
-    def class_of(self, path: Path, answer: Answer, predicted: int) -> int:
-        """Raises if an image belongs, and its label is no class."""
-        if not answer.belongs:
-            return UNKNOWN
-        number = self._class_named(answer.label) if answer.label else predicted
-        if number is None:
-            classes = ", ".join(map(repr, self.bundle.manifest.labels[:10]))
-            raise OodgateError(
-                f"{str(path)!r} is said to belong, but no class is named {answer.label!r}. Correct the label, leave it "
-                f"empty, or answer no. The first classes are {classes}."
-            )
-        return number if number >= 0 else predicted  # two classes have that name
-
     def _was_taught(self, path: Path) -> bool:
         return _place(path) in self._taught_from
 
@@ -105,6 +96,24 @@ class Course:
         seen, predicted = self.seen, int(self.seen.predicted[row])
         place, score = _place(seen.paths[row]), float(seen.scores[row])
         return Lesson(seen.ids[row], place, predicted, predicted, "", score, 0, seen.vectors[row], seen.sketches[row])
+
+
+def class_reader(classes: ClassNames) -> Callable[[Path, Answer, int], int]:
+    """Returns a function from an answer and the predicted class to the class that it teaches."""
+    class_named = class_finder(classes)
+
+    def class_of(path: Path, answer: Answer, predicted: int) -> int:
+        if not answer.belongs:
+            return UNKNOWN
+        number = class_named(answer.label) if answer.label else predicted
+        if number is None:
+            raise OodgateError(
+                f"{path.name!r} is said to belong, but no class is named {answer.label!r}. Correct the label, leave it "
+                f"empty, or answer no. The first classes are {', '.join(map(repr, classes.labels[:10]))}."
+            )
+        return number if number >= 0 else predicted  # two classes have that name
+
+    return class_of
 
 
 def auto_scores_of(lessons: list[Lesson]) -> Tensor:

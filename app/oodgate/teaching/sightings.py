@@ -100,7 +100,9 @@ class SightingsCache:
 
         records, found = np.empty(len(ids), self._record), list[Path]()
         for path, number in ids.items():
-            for (record,) in self._database.execute("SELECT record FROM images WHERE id = ? AND record != ''", [number]):
+            for (record,) in self._database.execute(
+                "SELECT record FROM images WHERE id = ? AND record != ''", [number]
+            ):
                 records[len(found)] = np.frombuffer(record, self._record)[0]
                 found.append(path)
         if not found:
@@ -114,7 +116,9 @@ class SightingsCache:
             with self._database:
                 yield
         except sqlite3.Error as error:
-            raise OodgateError(f"The cache in {cache.entry('')} cannot be used: {error}. It is safe to delete.") from error
+            raise OodgateError(
+                f"The cache in {cache.entry('')} cannot be used: {error}. It is safe to delete."
+            ) from error
 
     def _id_of(self, path: Path) -> int | None:
         """The server deletes old files as it goes, so one that is gone keeps the id that it had."""
@@ -159,4 +163,6 @@ class SightingsCache:
                 records = map(np.void.tobytes, records_of(list(rows.values())) if rows else ())
                 bad = [(n, "") for n, row in batch if isinstance(row, Failure) and row.code != Code.UNREADABLE_FILE]
                 with self._transaction():
-                    self._database.executemany("REPLACE INTO images VALUES (?, ?)", [*zip(rows, records, strict=True), *bad])
+                    self._database.executemany(
+                        "REPLACE INTO images VALUES (?, ?)", [*zip(rows, records, strict=True), *bad]
+                    )

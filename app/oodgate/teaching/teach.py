@@ -73,7 +73,7 @@ def _scored_by(taught: Taught, course: Course, memory: Memory) -> CalibrationTab
     own = course.known.remembering(memory).as_if_untaught(scores(held_out.vectors, auto.scores), held_out.sketches)
     table.detectors[TAUGHT] = DetectorScores(
         own.numpy(),
-        auto.parts | {TAUGHT: taught.values(held_out.vectors.float())[0].unknown.numpy()},
+        auto.parts | {TAUGHT: taught.values(held_out.vectors)[0].unknown.numpy()},
         {kind: scores(memory.probes[kind], values).numpy() for kind, values in auto.probes.items()},
         scores(memory.pictures, auto.pictures).numpy(),
     )

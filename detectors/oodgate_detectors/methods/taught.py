@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from oodgate_detectors.detector import Detector
 from oodgate_detectors.features import Features
@@ -60,15 +61,13 @@ class Taught(Detector):
 
     def score_vectors(self, vectors: Tensor, auto_scores: Tensor) -> Tensor:
         """The same score, for images of which only these were kept."""
-        values = [self.values(part.float())[0] for part in vectors.split(CHUNK_ROWS)]
-        return Values(*map(torch.cat, zip(*values, strict=True))).score(self.auto, auto_scores)
+        return self.values(vectors)[0].score(self.auto, auto_scores)
 
     def values(self, vectors: Tensor) -> tuple[Values, Tensor]:
         """Returns also the number of the kind that each image resembles, counting from 1, or 0 for none."""
-        columns = similarities(vectors, self.landmarks) @ self.coefficients
-        by_kind, values = columns[:, : len(self.kinds)], Values.of(columns[:, len(self.kinds) :])
-        bar = torch.full_like(values.known, _LEAST_RESEMBLANCE)
-        return values, torch.cat([bar[:, None], by_kind], 1).argmax(1)
+        parts = [similarities(part.float(), self.landmarks) @ self.coefficients for part in vectors.split(CHUNK_ROWS)]
+        by_kind, by_class = torch.cat(parts).tensor_split([len(self.kinds)], 1)
+        return Values.of(by_class), functional.pad(by_kind, (1, 0), value=_LEAST_RESEMBLANCE).argmax(1)
 
 
 def similarities(vectors: Tensor, landmarks: Tensor) -> Tensor:
