@@ -82,9 +82,8 @@ def run_engine(_port: int) -> None:
             jpeg_decoder="none",
             new_batch_decoder=lambda: SimpleNamespace(decode=lambda tasks: [pixels] * len(tasks), most_work=2**27),
         )
-        return SimpleNamespace(
-            backend=backend, scorer=lambda count: Scores(zeros[:count], *zeros[:count, :2].T, zeros[:count, 0].long())
-        )
+        scores = Scores(zeros, zeros[:, 0], zeros[:, 0], zeros[:, 0].long())
+        return SimpleNamespace(backend=backend, scorer=lambda count: Scores(*(column[:count] for column in scores)))
 
     with mock.patch.object(process, "checked_engine", checked_engine):
         process.main()

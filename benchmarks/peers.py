@@ -72,7 +72,7 @@ class Model:
 
     @torch.inference_mode()
     def __call__(self, images: list[Tensor]) -> list[dict[str, Any]]:
-        log_p, scores, _ = self.scorer(self.encode(images))
+        log_p, scores, *_ = self.scorer(self.encode(images))
         return [
             {
                 "class_index": index,

@@ -12,7 +12,8 @@ from scipy.special import expit, log_expit
 
 from oodgate_detectors.quality import Estimate
 
-Floats, Mask = NDArray[np.float64], NDArray[np.bool_]
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 
 _DRAWS = 200
 _PRIOR = 0.5  # the weight that keeps slopes finite when the answers separate cleanly

@@ -32,8 +32,8 @@ class Vetting:
         """A lower bound, among the images that were not answered no."""
         drawn = self._distinct[:_DRAWN]
         estimated = len(self._distinct) * least_share(int(self.belongs[drawn].sum()), len(drawn))
-        at_least = max(estimated, self.belongs[self._distinct].sum())
-        return min(1.0, float(at_least / max(1, (~self.does_not[self._distinct]).sum())))
+        at_least = max(estimated, int(self.belongs[self._distinct].sum()))
+        return min(1.0, at_least / max(1, int((~self.does_not[self._distinct]).sum())))
 
     def calibration(self) -> Calibration:
         return Calibration(self.scores[~self.does_not], self.groups[~self.does_not], self.known_share)

@@ -56,9 +56,9 @@ def rescored(
             extracted.refuse_dead_frames()
         chosen = CalibrationSet.apart_from(known, extracted, rate)
         mapper = load_heat_mapper(old, classifier.backbone)
-        # Unknown images in traffic would make the heat map's scale too dull.
-        keeps_scale = mapper is None or not isinstance(images, ImageSet)
-        scale = mapper and (mapper.scale if keeps_scale else heat_scale(runner, mapper, chosen.distinct_paths)[0])
+        scale = mapper.scale if mapper else None  # kept for traffic, whose unknown images would dull it
+        if mapper and isinstance(images, ImageSet):
+            scale = heat_scale(runner, mapper, chosen.distinct_paths)[0]
     labels = np.full(len(extracted), UNLABELLED)
     if isinstance(images, ImageSet):
         labels = labels_of(images, extracted.paths, classifier.names, extracted.predicted)

@@ -73,7 +73,7 @@ def changes_from(course: Course, syllabus: Syllabus, learnt: Learnt, before: Arr
     new_count = len({lesson.id for lesson in lessons} - {lesson.id for lesson in course.memory.lessons})
     counted = fair if fair.any() else course.is_traffic.numpy()
     lines = {
-        "Caught": _catch(caught, is_fair=fair.any(), unknowns=does_not.sum(), rejected=after[does_not].sum()),
+        "Caught": _catch(caught, is_fair=fair.any(), unknowns=int(does_not.sum()), rejected=after[does_not].sum()),
         "False alarms": f"about {100 * judge.threshold.true_rate_quantile(0.5):.1f}%, and at most "
         f"{100 * judge.threshold.false_alarm_rate:g}% as promised",
         "Rejected": f"{after[counted].mean():.1%} of these {counted.sum()} images, "

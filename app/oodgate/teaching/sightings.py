@@ -158,7 +158,7 @@ class SightingsCache:
 
         with ProgressRunner(backend) as runner:
             results = (result for _, result in runner.files(list(paths.values()), row_reader(runner), "Traffic"))
-            for batch in itertools.batched(zip(paths, results, strict=True), _SAVED_TOGETHER):
+            for batch in itertools.batched(zip(paths, results, strict=True), _SAVED_TOGETHER, strict=False):
                 rows = {number: row for number, row in batch if isinstance(row, Row)}
                 records = map(np.void.tobytes, records_of(list(rows.values())) if rows else ())
                 bad = [(n, "") for n, row in batch if isinstance(row, Failure) and row.code != Code.UNREADABLE_FILE]

@@ -58,7 +58,7 @@ def teach(options: TeachOptions) -> TaughtBundle:
         changes = changes_from(course, syllabus, learnt, before, new)
     saved = SavedBundle.of(Bundle.open(options.out, verify=False))
     description = changes.description() | {"Bundle": f"{saved.id}, in {saved.path}"}
-    return TaughtBundle(**vars(saved) | {"description": description}, changes=changes)
+    return TaughtBundle(**vars(replace(saved, description=description)), changes=changes)
 
 
 def _scored_by(taught: Taught, course: Course, memory: Memory) -> CalibrationTable:
