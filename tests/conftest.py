@@ -1,6 +1,7 @@
 import os
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 # prometheus_client reads this when it is imported.
 METRICS_FOLDER = tempfile.TemporaryDirectory()
@@ -10,8 +11,10 @@ import pytest
 from benchmarks.servers import Oodgate
 from hypothesis import settings
 
-from helpers import ROOT, SMALL_MODEL, downloaded, folder_of, oodgate, photo, program
+from helpers import ROOT, SMALL_MODEL, TINY_BUNDLE, downloaded, folder_of, oodgate, photo, program
 from in_process import InProcess
+from oodgate import fit, teach
+from teaching import by_tint, review, traffic
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -63,6 +66,24 @@ def bundle(tmp_path_factory, small_model, fit_folder):
     options = "--input-size", 128, "--holdout", 0.6, "--device", "cpu"
     oodgate("fit", "--model", small_model, "--images", fit_folder, *options, "--out", out)
     return out
+
+
+@pytest.fixture(scope="session")
+def teachable(tmp_path_factory):
+    """The tiny model, fitted by today's code, with both promises."""
+    folder = tmp_path_factory.mktemp("teachable")
+    images = {"images": by_tint(folder / "fit", range(150)), "calibration": by_tint(folder / "held", range(300, 500))}
+    return fit(TINY_BUNDLE / "model", **images, input_size=64, error_rate=0.3, only=["auto"], out=folder / "live").path
+
+
+@pytest.fixture(scope="session")
+def week(tmp_path_factory, teachable):
+    """Traffic, 80 answers about it, and the bundle that they taught."""
+    folder = tmp_path_factory.mktemp("week")
+    images, answers = traffic(folder / "sample", 1000, 360, 40), folder / "answers.csv"
+    review(teachable, images, answers, screens=4)
+    taught = teach(teachable, images=images, answers=answers, out=folder / "taught")
+    return SimpleNamespace(images=images, answers=answers, taught=taught)
 
 
 @pytest.fixture(scope="session")

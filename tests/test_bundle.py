@@ -12,6 +12,7 @@ from benchmarks.servers import OODGATE, wait_for
 
 from helpers import FORMATS, TINY_BUNDLE, folder_of, oodgate
 from oodgate import calibrate
+from oodgate.bundle.manifest import FORMAT
 from oodgate.bundle.reader import Bundle
 from oodgate.bundle.writer import check_destination, seal
 from oodgate.engine.backends import Needs
@@ -57,7 +58,7 @@ def test_format_1_keeps_its_id_and_threshold_and_says_what_it_lacks(tmp_path):
     assert Judge(old).threshold.value == 1.2502162456512453
     saved = calibrate(bundle=old.path, out=tmp_path / "new")
     new = Bundle.open(tmp_path / "new")
-    assert (new.manifest.format_version, new.manifest.promise) == (2, old.manifest.promise)
+    assert (new.manifest.format_version, new.manifest.promise) == (FORMAT, old.manifest.promise)
     assert "Calibrate it again" in saved.description["Accuracy"]
 
 

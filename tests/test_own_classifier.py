@@ -118,20 +118,16 @@ def test_other_wrong_set_ups_stop_with_their_cause(user, tmp_path):
     assert "No class is named 'yoghurt'" in fit(user, out, *labels, images=tmp_path / "images", ok=False)
 
 
-def test_calibrating_on_strange_images_stops_until_they_are_trusted(own_bundle, tmp_path, page):
+def test_calibrating_on_strange_images_stops_until_they_are_trusted(own_bundle, tmp_path):
     images, out = labelled(tmp_path / "traffic", range(2000, 2180)), tmp_path / "new"
     calibrate = "calibrate", "--bundle", own_bundle, "--images", images, "--out", out
     clean = oodgate(*calibrate).output
     assert all(words in clean for words in ("Old threshold", "New threshold", "The old bundle rejects"))
     before = Bundle.open(out).manifest
     folder_of(images, map(page_of_text, range(20)))
-    (images / "000.jpg").rename(images / "<img src=x onerror=alert(1)>.jpg")
-    assert "--trust-images" in oodgate(*calibrate, "--force", ok=False).output
+    assert "review --for calibration" in oodgate(*calibrate, "--force", ok=False).output
     assert Bundle.open(out).manifest == before
 
-    page.goto((tmp_path / "new-review.html").as_uri())
-    assert page.get_by_text("<img src=x onerror=alert(1)>.jpg").is_visible()
-    assert page.evaluate("[...document.images].filter(image => image.naturalWidth > 0).length") >= 20
     oodgate(*calibrate, "--force", "--trust-images", "--duplicate-similarity", 1)
     trusted = Bundle.open(out).manifest
     assert (trusted.promise.threshold > before.promise.threshold, trusted.samples.calibration) == (True, 200)

@@ -257,7 +257,7 @@ def test_only_an_explanation_that_asks_gets_a_preview(app):
 
 
 def test_every_part_of_every_score_has_a_meaning(bundle):
-    bundles = Bundle.open(bundle), Bundle.open(FORMATS / "2-full/bundle")
-    assert {name for own in bundles for name in own.manifest.detectors} == METHODS.keys()
+    bundles = Bundle.open(bundle), *(Bundle.open(FORMATS / name / "bundle") for name in ("2-full", "3"))
+    assert {name for own in bundles for name in own.manifest.detectors} == {*METHODS, "taught"}
     parts = {part for own in bundles for scores in own.table.detectors.values() for part in scores.parts}
     assert parts == MEANINGS.keys()

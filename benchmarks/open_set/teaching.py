@@ -88,7 +88,7 @@ class Pupil:
             values, _ = self._learnt(week, asked).detector.values(self.vectors[unanswered])
             order = most_useful(values.score(self.auto, self.auto_scores[unanswered]), values, SCREEN)
             asked = torch.cat([asked, unanswered[order[:SCREEN]]])
-        learnt = self._learnt(week, asked)
+        learnt = self._learnt(week, asked, final=True)
         scores = learnt.detector.score_vectors(self.vectors, self.auto_scores)
         scores[asked] = learnt.left_out.score(self.auto, self.auto_scores[asked])
         return asked, scores
@@ -104,19 +104,19 @@ class Pupil:
         estimate, truth = share_caught(chances, rejected[week.traffic]), 100 * rejected[week.later_unknowns].mean()
         return estimate.value - truth, 100 * (round(estimate.low) <= truth <= round(estimate.high))
 
-    def _learnt(self, week: Week, asked: Tensor) -> Learnt:
+    def _learnt(self, week: Week, asked: Tensor, *, final: bool = False) -> Learnt:
         fit_images = Examples(self.vectors[self.task.training], self.task.labels[self.task.training])
         answers = Examples(self.vectors[asked], self.predicted[asked].masked_fill(week.says_no[asked], UNKNOWN))
-        return learn(self.auto, self.view, fit_images, answers, [""] * len(asked))
+        return learn(self.auto, self.view, fit_images, answers, [""] * len(asked), final=final)
 
 
 def figures(pupil: Pupil, seed: int) -> Iterator[tuple[str, float]]:
     week = Week.drawn(pupil.task, seed)
-    asked, scores = pupil.after(week, 100)
+    taught = {answers: pupil.after(week, answers) for answers in (40, 100)}
     yield "images of traffic", len(week.traffic)
     yield "caught before", week.rates(pupil.auto_scores)[0]
-    yield "after 40 answers", week.rates(pupil.after(week, 40)[1])[0]
-    yield from zip(("after 100 answers", "false alarms then"), week.rates(scores), strict=True)
+    yield "after 40 answers", week.rates(taught[40][1])[0]
+    yield from zip(("after 100 answers", "false alarms then"), week.rates(taught[100][1]), strict=True)
     careless = Week.drawn(pupil.task, seed, wrong=0.1)
     yield "with a tenth of them wrong", careless.rates(pupil.after(careless, 100)[1])[0]
     other = Week.drawn(pupil.task, seed, new_kinds=True)
@@ -125,11 +125,10 @@ def figures(pupil: Pupil, seed: int) -> Iterator[tuple[str, float]]:
     clean = Week.drawn(pupil.task, seed, unknown=0)
     yield "traffic with no unknowns: before", clean.rates(pupil.auto_scores)[0]
     yield "traffic with no unknowns: after", clean.rates(pupil.after(clean, 100)[1])[0]
-    for answers in 40, 100:
-        error, covered = pupil.estimate_error(week, *pupil.after(week, answers))
-        yield f"estimate at {answers}: too high by", error
-        yield f"estimate at {answers}: off by", abs(error)
-        yield f"estimate at {answers}: interval holds", covered
+    error, covered = pupil.estimate_error(week, *taught[100])
+    yield "the printed catch: too high by", error
+    yield "the printed catch: off by", abs(error)
+    yield "the printed catch: its interval holds", covered
 
 
 def main() -> None:

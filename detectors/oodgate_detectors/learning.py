@@ -29,8 +29,11 @@ class Learnt(NamedTuple):
     contradicted: Tensor  # the other answers say otherwise, so it was not taught
 
 
-def learn(auto: Auto, view: View, fit_images: Examples, answers: Examples, kinds: list[str]) -> Learnt:
-    """`kinds` has a name for each answer, which is empty unless it is that of an unknown kind."""
+def learn(auto: Auto, view: View, fit_images: Examples, answers: Examples, kinds: list[str], *, final: bool) -> Learnt:
+    """`kinds` has a name for each answer, which is empty unless it is that of an unknown kind.
+
+    Until the `final` time every answer is believed, since a lone odd one may be the first of its kind.
+    """
     vectors, classes = (torch.cat(pair) for pair in zip(fit_images, answers, strict=True))
     vectors, first_answer = vectors.float(), len(fit_images.classes)
     columns = int(classes.max()) + 2
@@ -39,7 +42,7 @@ def learn(auto: Auto, view: View, fit_images: Examples, answers: Examples, kinds
     inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram))
 
     left_out = Values.of((targets - inverse @ targets / inverse.diagonal()[:, None])[first_answer:].float())
-    contradicted = _contradicted(left_out, answers.classes == UNKNOWN)
+    contradicted = _contradicted(left_out, answers.classes == UNKNOWN) & final
     dropped = functional.pad(contradicted, (first_answer, 0))
 
     names = sorted({kind for kind, wrong in zip(kinds, contradicted.tolist(), strict=True) if kind and not wrong})

@@ -9,7 +9,7 @@ from torch.nn import functional
 from oodgate_detectors.features import Features
 from oodgate_detectors.methods.stage import floored
 
-_WEIGHTS = 1.0, 1.3, 3.3  # of the pooled, the stage's and the reference's features
+_WEIGHTS = 1.0, 1.0, 3.0  # of the pooled, the stage's and the reference's features
 
 
 class View(NamedTuple):

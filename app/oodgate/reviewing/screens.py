@@ -1,11 +1,10 @@
 """A screen of questions as the page shows it: look-alikes together, each with what is known of it."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
-from scipy.cluster.hierarchy import fclusterdata
+from scipy.cluster.hierarchy import fcluster, leaves_list, linkage
 
 from oodgate.extraction.looks import likely_cause
 from oodgate.imaging.decode import decode_with_size
@@ -14,7 +13,7 @@ from oodgate.imaging.header import read_header
 from oodgate.imaging.preprocessing import Preprocessing
 from oodgate.reviewing.interview import Interview
 
-_FURTHEST_LOOK_ALIKES = 0.6  # one less their mean cosine
+_FURTHEST_LOOK_ALIKES = 0.82  # one less their mean cosine
 
 
 class Card(NamedTuple):
@@ -29,8 +28,9 @@ def groups_of(interview: Interview, rows: list[int]) -> list[list[Card]]:
     seen, labels, usual = interview.seen, interview.bundle.manifest.labels, interview.usual_looks
     numbers = seen.predicted[rows].numpy()
     if len(rows) > 1 and seen.vectors.numel():
-        vectors = seen.vectors[rows].double().numpy()
-        numbers = fclusterdata(vectors, math.sqrt(2 * _FURTHEST_LOOK_ALIKES), "distance", method="average")
+        tree = linkage(seen.vectors[rows].double().numpy(), "average", "cosine", optimal_ordering=True)
+        order = leaves_list(tree)
+        rows, numbers = [rows[place] for place in order], fcluster(tree, _FURTHEST_LOOK_ALIKES, "distance")[order]
     cards = [
         Card(row, seen.paths[row].name, labels[seen.predicted[row]], likely_cause(seen.looks[row], usual))
         for row in rows

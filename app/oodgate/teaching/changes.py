@@ -80,9 +80,9 @@ def changes_from(course: Course, syllabus: Syllabus, learnt: Learnt, before: Arr
         f"against {before[counted].mean():.1%} before",
         "Taught": f"{len(lessons)} answers, {new_count} of them new. {len(unknown)} say that an image does not belong",
         "Kinds": ", ".join(map(repr, new.manifest.kinds[:_MOST_NAMED])),
-        "Contradicted": _listed(contradicted, "answers go against the rest, and were not taught. Look at them again"),
-        "Repeats": _listed(syllabus.repeats, "images repeat a calibration image, and were not taught"),
-        "Not found": _listed(syllabus.missing, "answers name no readable image, and were not taught"),
+        "Contradicted": _listed(contradicted, "not taught, since the other answers say otherwise. Look again at"),
+        "Repeats": _listed(syllabus.repeats, "not taught, since they repeat a calibration image"),
+        "Not found": _listed(syllabus.missing, "not taught, since they name no readable image"),
         "Forgotten": f"{syllabus.over_the_limit} old answers, since a bundle keeps {MOST_LESSONS:,}"
         if syllabus.over_the_limit
         else "",

@@ -85,9 +85,9 @@ class Course:
         )
         return Syllabus(kept, paths, repeats, missing, len(lessons) - len(kept))
 
-    def learn(self, lessons: list[Lesson]) -> Learnt:
+    def learn(self, lessons: list[Lesson], *, final: bool = False) -> Learnt:
         memory, kinds = self.memory, [lesson.kind for lesson in lessons]
-        return learn(self.auto, memory.view, memory.fit_images, examples_of(lessons, memory), kinds)
+        return learn(self.auto, memory.view, memory.fit_images, examples_of(lessons, memory), kinds, final=final)
 
     def _was_taught(self, path: Path) -> bool:
         return _place(path) in self._taught_from

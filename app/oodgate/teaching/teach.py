@@ -45,7 +45,7 @@ def teach(options: TeachOptions) -> TaughtBundle:
                 f"image, and {len(syllabus.repeats)} repeat a calibration image. A path starts from the file's own "
                 "folder, from this one, or from --images."
             )
-        learnt = course.learn(syllabus.lessons)
+        learnt = course.learn(syllabus.lessons, final=True)
         left_out = learnt.left_out.score(course.auto, auto_scores_of(syllabus.lessons)).tolist()
         lessons = [one._replace(left_out_score=score) for one, score in zip(syllabus.lessons, left_out, strict=True)]
         memory = replace(course.memory, lessons=lessons)

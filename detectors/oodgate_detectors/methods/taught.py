@@ -1,6 +1,6 @@
 """`auto`, and what a person's answers have added to it.
 
-z is an image's vector in the `View`, and k(z, z') = exp(2 (z . z' - 1)). A kernel ridge regression on the fit images
+z is an image's vector in the `View`, and k(z, z') = exp(1.5 (z . z' - 1)). A kernel ridge regression on the fit images
 and the answered ones gives a value v for each class, and one for "unknown". The score is
 3 max(v_unknown, 0) - max v_class + c auto. Without the last term, kinds that were never shown would be caught less.
 """
@@ -18,10 +18,10 @@ from oodgate_detectors.methods.kernel import ReferenceKernel
 from oodgate_detectors.store import CHUNK_ROWS
 from oodgate_detectors.view import View
 
-_SHARPNESS = 2.0
+_SHARPNESS = 1.5
 _UNKNOWN_WEIGHT = 3.0
 _AUTO_WEIGHT, _AUTO_WEIGHT_WITH_REFERENCE = 0.3, 0.6
-_LEAST_RESEMBLANCE = 0.3
+_LEAST_RESEMBLANCE = 0.2
 
 
 class Values(NamedTuple):

@@ -41,7 +41,7 @@ function drawScreen({ groups, classes, action, advice, enough }) {
 function drawAnswer(card, answer) {
   if (answer) card.dataset.answer = answer.belongs ? "yes" : "no";
   else delete card.dataset.answer;
-  const verdict = answer?.belongs ? `✓ ${answer.label || "Belongs"}` : `✗ ${answer?.label || "Does not belong"}`;
+  const verdict = answer?.belongs ? `✓ ${answer.label || "Belongs"}` : `✗ ${answer?.label || "Unknown"}`;
   card.querySelector(".verdict").textContent = answer ? verdict : "";
 }
 
