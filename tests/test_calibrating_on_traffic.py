@@ -30,7 +30,7 @@ def test_a_few_answers_set_it_and_both_promises_stay(week, month, tmp_path):
     assert 600 < Bundle.open(new).manifest.promise.n <= 900
     assert rejected(new, tiny_photo) <= 0.05
     assert rejected(new, hazy) > 0.4
-    assert (new.error_rate, new.description["Accuracy"]) == (0.3, week.taught.description["Accuracy"])
+    assert (new.error_rate, Bundle.open(new).table.for_errors.sum()) == (0.3, 200)
 
     again = teach(new, images=week.images, answers=week.answers, out=tmp_path / "again")
     assert again.threshold == pytest.approx(new.threshold, abs=3e-3)

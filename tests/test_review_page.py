@@ -137,7 +137,7 @@ def test_only_the_token_opens_it_and_only_images_under_review_are_served(teachab
             assert {row for row in range(-1, 70) if http.get(f"images/{row}").is_success} == rows
             assert http.get("images/..%2f..%2fanswers.csv").is_client_error
             assert http.post("answers", json=[{"row": 399, "belongs": True}]).status_code == 422
-            assert "have no answer" in http.post("finish").json()["problem"]
+            assert "Answer some" in http.post("finish").json()["problem"]
             while cards := [card for group in http.post("screen", json=[]).json()["groups"] for card in group]:
                 http.post("answers", json=[{"row": card["row"], "belongs": "known" in card["name"]} for card in cards])
             assert http.post("finish").json()["path"] == str(tmp_path / "next")

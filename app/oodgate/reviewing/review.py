@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import re
 import secrets
 import socket
 import sys
@@ -44,7 +45,8 @@ def _as_given(path: Path, options: ReviewOptions) -> str:
 
 
 def _free_name(options: ReviewOptions) -> Path:
-    stem = f"{absolute(Path(options.bundle)).name}-{'taught' if options.purpose == 'teaching' else 'calibrated'}"
+    old = re.sub(r"-(taught|calibrated)(-\d+)?$", "", absolute(Path(options.bundle)).name)
+    stem = f"{old}-{'taught' if options.purpose == 'teaching' else 'calibrated'}"
     names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
     return next(path for name in names if not (path := Path(options.answers).parent / name).exists())
 

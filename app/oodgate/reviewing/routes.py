@@ -91,6 +91,8 @@ def review_app(interview: Interview, token: str, out: Path) -> FastAPI:
     def finish() -> dict[str, Any]:
         nonlocal has_written
         with one_at_a_time:
+            if not interview.answers.read():
+                raise OodgateError("Answer some of the questions first.")
             if out.exists():
                 check_destination(out, force=has_written)
             saved, has_written = interview.finish(out), True
