@@ -79,9 +79,11 @@ class Call(Generic[Reply]):
             usual = errors.RefusedError if outcome.is_client_error else errors.OodgateError
             raise _error(_ERRORS.get(outcome.status_code, usual), outcome)
         try:
-            return self.reply_type.model_validate_json(outcome.content)
+            reply = self.reply_type.model_validate_json(outcome.content)
         except ValidationError as error:
             raise _error(errors.OodgateError, outcome) from error
+        reply.request_id = outcome.headers.get("x-request-id")
+        return reply
 
     def _wait_or_raise(self, error: errors.UnavailableError, asked: float) -> float:
         if self.tries > self.retries or asked > _LONGEST_WAIT_SECONDS:

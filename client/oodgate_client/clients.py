@@ -14,18 +14,28 @@ from oodgate_client.replies import Explanation, Prediction
 
 Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
 
+_HEADERS = {"source": b"X-Source", "request_id": b"X-Request-ID"}
+
 
 class Options(TypedDict, total=False):
     top: int
     false_alarm_rate: float
     error_rate: float
+    source: str
+    request_id: str
 
 
 class _Base(Generic[Http]):
     _http_type: type[Http]
 
     def __init__(
-        self, url: str = "http://127.0.0.1:8000", *, api_key: str | None = None, timeout: float = 30, retries: int = 3
+        self,
+        url: str = "http://127.0.0.1:8000",
+        *,
+        api_key: str | None = None,
+        source: str | None = None,
+        timeout: float = 30,
+        retries: int = 3,
     ) -> None:
         """`timeout` is in seconds for each try. The server is told of it, so that it drops work nobody waits for."""
         headers = {"X-Timeout-Ms": f"{1000 * timeout:g}", "Content-Type": "application/octet-stream"}
@@ -33,11 +43,19 @@ class _Base(Generic[Http]):
             headers["Authorization"] = f"Bearer {api_key}"
         limits = httpx.Limits(max_connections=None, max_keepalive_connections=None)
         self._http: Http = self._http_type(base_url=url, headers=headers, timeout=timeout + 1, limits=limits)
-        self._retries = retries
+        self._retries, self._source = retries, source
 
     def _call(self, path: str, reply_type: type[Reply], image: bytes, options: Options) -> Call[Reply]:
-        query = {name: str(value) for name, value in options.items() if value is not None}
-        return Call(self._http.build_request("POST", path, content=image, params=query), reply_type, self._retries)
+        query = {name: str(value) for name, value in [("source", self._source), *options.items()] if value is not None}
+        headers = {header: _header_value(query.pop(name)) for name, header in _HEADERS.items() if name in query}
+        request = self._http.build_request("POST", path, content=image, params=query, headers=headers)
+        return Call(request, reply_type, self._retries)
+
+
+def _header_value(text: str) -> bytes:
+    if not text.isprintable():
+        raise ValueError(f"A source or a request id must be one line of text, and {text!r} is not.")
+    return text.strip().encode()
 
 
 class Client(_Base[httpx.Client]):

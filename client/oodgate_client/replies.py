@@ -1,5 +1,6 @@
 """The server's replies. Fields that a newer server adds are ignored."""
 
+from functools import cached_property
 from typing import Literal
 
 from pydantic import BaseModel
@@ -26,6 +27,11 @@ class Prediction(BaseModel):
     confident: bool | None = None  # both are None unless the bundle or the call gives an error rate
     error_rate: float | None = None
     resembles: str | None = None  # the name of the taught unknown kind that a rejected image is like
+
+    @cached_property
+    def request_id(self) -> str | None:
+        """From the reply's header. It is no field, so two replies with the same verdict are still equal."""
+        return None
 
     @property
     def accepted(self) -> bool:

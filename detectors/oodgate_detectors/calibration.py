@@ -95,6 +95,11 @@ class Calibration:
         """The percentage of calibration scores below this one."""
         return 100 * bisect.bisect_left(self.scores, score) / len(self.scores)
 
+    @property
+    def distinct(self) -> int:
+        """The number of separate draws of known images."""
+        return self._known_in(self.views[0])
+
     def exceeds(self, old: Threshold) -> bool:
         """Whether an older threshold rejects more of these scores than the luck of both draws explains."""
         from scipy.stats import betabinom  # slow to import, and the server does without

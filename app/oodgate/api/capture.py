@@ -39,14 +39,14 @@ def captures_for(settings: Settings) -> list[Capture]:
 class Capture:
     def __init__(self, kind: Kind, folder: Path, rate: float, byte_limit: int) -> None:
         self._kind, self._folder, self._rate, self._byte_limit = kind, folder, rate, byte_limit
-        self._own_name = re.compile(kind + r"-\d{8}T\d{6}Z-[0-9a-f]{16}\." + f"(json|{'|'.join(SUPPORTED).lower()})")
+        self._own_name = re.compile(kind + r"-\d{8}T\d{6}Z-[0-9a-f]{16}[\w-]*\." + f"(json|{'|'.join(SUPPORTED).lower()})")
         self._kept, self._dropped = (metrics.CAPTURES.labels(kind, result) for result in ("kept", "dropped"))
-        self._waiting: queue.SimpleQueue[tuple[bytes, Prediction, str]] = queue.SimpleQueue()
+        self._waiting: queue.SimpleQueue[tuple[bytes, Prediction, str, str]] = queue.SimpleQueue()
         self._bytes_queued = self._bytes_taken = 0  # each has one thread that adds to it
         self._counted = False
         threading.Thread(target=self._write_forever, daemon=True).start()
 
-    def offer(self, image: bytes, prediction: Prediction, request_id: str) -> None:
+    def offer(self, image: bytes, prediction: Prediction, request_id: str, source: str) -> None:
         is_wanted = self._kind == "sample" or prediction.decision == "reject"
         if not is_wanted or random.random() >= self._rate:
             return
@@ -54,23 +54,25 @@ class Capture:
             self._dropped.inc()
             return
         self._bytes_queued += len(image) + _BYTES_A_PREDICTION
-        self._waiting.put((image, prediction, request_id))
+        self._waiting.put((image, prediction, request_id, source))
 
     def _write_forever(self) -> None:
         while True:
-            image, prediction, request_id = self._waiting.get()
+            image, prediction, request_id, source = self._waiting.get()
             self._bytes_taken += len(image) + _BYTES_A_PREDICTION
-            saved = prediction.model_dump(mode="json", exclude_none=True) | {"request_id": request_id}
+            saved = prediction.model_dump(mode="json", exclude_none=True) | ({"source": source} if source else {})
             try:
-                self._write(image, json.dumps(saved).encode())
+                self._write(image, json.dumps(saved | {"request_id": request_id}).encode(), source)
                 self._kept.inc()
             except OSError:
                 self._dropped.inc()
 
-    def _write(self, image: bytes, prediction: bytes) -> None:
+    def _write(self, image: bytes, prediction: bytes, source: str) -> None:
         now = datetime.now(UTC)
         # Eviction goes by name, so names sort by age within a second too.
         stem = f"{self._kind}-{now:%Y%m%dT%H%M%SZ}-{now.microsecond:05x}{random.getrandbits(44):011x}"
+        if source:
+            stem += "-" + re.sub(r"[^\w-]", "_", source, flags=re.ASCII)
         files = {f"{stem}.json": prediction, f"{stem}.{format_of(image).lower()}": image}
         size = sum(map(len, files.values()))
         room = self._byte_limit - size - 20  # the ledger's own digits

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from oodgate.messages.control import EngineReady
 from oodgate.messages.jobs import Job, JobMessage, ResultMessage
 from oodgate.messages.shared_files import Place, Region, Slots
 from oodgate.messages.sockets import receiving_socket, sending_socket
+from oodgate.monitoring.signs import SignCounts
 from oodgate.predictions.judge import Judge
 from oodgate.predictions.outcomes import Outcome
 from oodgate.reports.summary import summarise
@@ -31,6 +33,8 @@ class EngineConnection:
     def __init__(self, engine: EngineReady, reply_to: str, slots: Slots) -> None:
         bundle = Bundle.open(Path(engine.bundle), verify=False)  # the engine has verified it
         self.judge, self.summary, self.runtime = Judge(bundle), summarise(bundle), engine.runtime
+        self.sign_counts = functools.cache(functools.partial(SignCounts, self.judge))  # by the source's label
+        self.sign_counts("")
         self._message = JobMessage(reply_to, slots.region, [], [])
         self._message_bytes = 0
         self._slots = slots

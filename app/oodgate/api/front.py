@@ -21,6 +21,8 @@ from oodgate.messages.control import ServiceState
 from oodgate.messages.jobs import Job
 from oodgate.messages.shared_files import Region
 from oodgate.monitoring import metrics
+from oodgate.monitoring.signs import SignCounts
+from oodgate.monitoring.sources import SourceLabels
 from oodgate.predictions.judge import Judge
 from oodgate.predictions.outcomes import Outcome, Scored
 from oodgate.predictions.replies import ErrorReply, Prediction
@@ -28,7 +30,7 @@ from oodgate.settings import Settings
 
 Unpack = Callable[[bytes, str, int], Body]  # takes the body, its content type, and the most images allowed
 
-REQUEST_ID = "oodgate.request_id"  # its key in a request's scope
+REQUEST_ID, SOURCE = "oodgate.request_id", "oodgate.source"  # their keys in a request's scope
 
 _UNWATCHED_SECONDS = 0.05
 _INLINE_BYTES = 4 * 2**20  # larger bodies are unpacked on a thread, so that other requests are answered meanwhile
@@ -50,6 +52,7 @@ class Front:
         self.engine = EngineClient(socket, region)
         self.state = ServiceState(None, [], None, 1, {}, {})
         self._captures = captures_for(settings)
+        self._sources = SourceLabels()
 
     def follow(self, state: ServiceState) -> None:
         # In a reload the old estimate stays, since the new engine timed itself while sharing the cores.
@@ -95,9 +98,10 @@ class Front:
             if explain:  # not recorded: callers explain their rejections, which would count those twice
                 return judge.explanation(outcome, terms)
             prediction = judge.prediction(outcome, terms)
-            self._count(judge, outcome, prediction)
+            signs = connection.sign_counts(self._sources.label_for(request.scope[SOURCE]))
+            self._count(judge, signs, outcome, prediction)
             for capture in self._captures:
-                capture.offer(cast(bytes, image), prediction, request.scope[REQUEST_ID])
+                capture.offer(cast(bytes, image), prediction, request.scope[REQUEST_ID], request.scope[SOURCE])
             return prediction
 
         replies = await map_in_turns(reply_for, kept)
@@ -179,7 +183,7 @@ class Front:
                 watcher.cancel()
             self.engine.withdraw(pending)
 
-    def _count(self, judge: Judge, scored: Scored, prediction: Prediction) -> None:
+    def _count(self, judge: Judge, signs: SignCounts, scored: Scored, prediction: Prediction) -> None:
         """Metrics use the bundle's own terms, so that a caller's own rate cannot move the OOD-rate alert."""
         rejected = judge.threshold.rejects(scored.score)
         _DECISIONS["reject" if rejected else "accept"].inc()
@@ -187,5 +191,7 @@ class Front:
         metrics.RELATIVE_SCORE.observe(judge.relative(prediction.ood_score))
         if rejected and self.settings.class_metrics:
             metrics.REJECTIONS_BY_CLASS.labels(prediction.class_index, prediction.label).inc()
-        if judge.terms.errors and judge.terms.are_confident(scored.score, scored.doubt):
+        confident = bool(judge.terms.errors and judge.terms.are_confident(scored.score, scored.doubt))
+        if confident:
             metrics.CONFIDENT.inc()
+        signs.count(prediction.p_value, rejected=rejected, confident=confident)

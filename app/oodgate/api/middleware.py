@@ -7,10 +7,11 @@ import time
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from oodgate.api.front import REQUEST_ID, Front
+from oodgate.api.front import REQUEST_ID, SOURCE, Front
 from oodgate.errors import Code, RefusalError
 from oodgate.monitoring import metrics
 from oodgate.monitoring.logs import log
+from oodgate.monitoring.sources import source_in
 from oodgate.predictions.replies import ErrorReply
 
 MONITORING_PATHS = frozenset({"/healthz", "/readyz", "/metrics", "/v2/health/live", "/v2/health/ready"})
@@ -30,6 +31,9 @@ class RequestMiddleware:
             request_id = b"%024x" % random.getrandbits(96)
         scope[REQUEST_ID] = request_id.decode()
         entry = {"request_id": scope[REQUEST_ID], "method": scope["method"], "path": path[:200]}
+        scope[SOURCE] = ""
+        if b"x-source" in headers:
+            scope[SOURCE] = entry["source"] = source_in(headers[b"x-source"])
         waits_to_send = b"expect" in headers
 
         async def receive_body() -> Message:

@@ -7,6 +7,7 @@ from oodgate.predictions.replies import ErrorReply
 
 _FILE = {"type": "string", "format": "binary"}
 _BASE64 = {"type": "string", "description": "Base64, or a data URL."}
+_SOURCE = {"name": "X-Source", "in": "header", "description": "Which camera sent it.", "schema": {"type": "string"}}
 
 ERRORS: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": ErrorReply, "description": "The request or its image is at fault."},
@@ -33,7 +34,8 @@ def _operation(multipart: dict[str, Any], json: dict[str, Any], *, explain: bool
             }
             for name, schema in Parameters.model_json_schema()["properties"].items()
             if explain or name != PREVIEW
-        ],
+        ]
+        + [_SOURCE],
     }
 
 

@@ -15,6 +15,7 @@ from oodgate.api import openapi
 from oodgate.api.access import NEEDS_NO_KEY
 from oodgate.api.front import Front
 from oodgate.monitoring import metrics
+from oodgate.monitoring.signs import expectations
 
 _CEILING_PROBABILITY = 0.999
 _LIMITS = {"timeout", "max_bytes", "max_pixels", "max_images"}
@@ -23,7 +24,6 @@ _LIMITS = {"timeout", "max_bytes", "max_pixels", "max_images"}
 def add_routes(app: FastAPI, front: Front) -> None:
     release = version("oodgate")
     registry = CollectorRegistry()
-    MultiProcessCollector(registry)
     registry.register(_ServiceCollector(front))
 
     @app.get("/healthz", openapi_extra=NEEDS_NO_KEY)
@@ -68,13 +68,18 @@ def report_queue(front: Front) -> None:
 
 
 class _ServiceCollector(Collector):
-    """What the supervisor tells every front alike."""
+    """What all the processes have counted, and what the supervisor tells every front alike."""
 
     def __init__(self, front: Front) -> None:
         self._front = front
 
     def collect(self) -> Iterator[Metric]:
         state, connection = self._front.state, self._front.engine.current
+        for family in MultiProcessCollector(None).collect():
+            if connection:  # or each reload would leave its series for ever
+                serving = connection.judge.manifest.id
+                family.samples = [own for own in family.samples if own.labels.get("bundle", serving) == serving]
+            yield family
         yield GaugeMetricFamily("oodgate_ready", "1 when /readyz is.", bool(connection) and state.grace is None)
         yield GaugeMetricFamily("oodgate_start_time_seconds", "When the service started, in Unix time.", state.started)
         yield _counters("oodgate_restarts", "Processes replaced.", "process", state.restarts)
@@ -85,6 +90,7 @@ class _ServiceCollector(Collector):
         yield InfoMetricFamily(
             "oodgate_bundle", "What is being served.", labels | {"runtime": connection.runtime["name"]}
         )
+        yield from expectations(connection.judge)
         threshold = connection.judge.threshold
         yield GaugeMetricFamily("oodgate_promised_false_alarm_rate", "The promise.", threshold.false_alarm_rate)
         if connection.judge.terms.errors:

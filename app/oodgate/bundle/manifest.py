@@ -44,6 +44,7 @@ class ModelRecord(Struct, frozen=True):
     pooling: str = ""
     head: str = ""  # the layers in place of timm's last one, if there are several
     hub_commit: str = ""  # REPOSITORY@COMMIT, for weights that came from the hub
+    guessed: tuple[str, ...] = ()  # the settings of the preprocessing that nothing stated
 
 
 class BackendRecord(Struct, frozen=True):

@@ -21,6 +21,7 @@ from oodgate.options import CalibrateOptions, taking
 from oodgate.predictions.judge import Judge
 from oodgate.progress import say
 from oodgate.reports.description import SavedBundle
+from oodgate_detectors.drift import least_ood_share
 
 
 @taking(CalibrateOptions)
@@ -72,14 +73,18 @@ def _on_known_images(
     if needs_labels:
         refuse_unlabelled(images)
     new, _ = rescored(old, images, options, rate)
-    threshold, scores = Judge(old).threshold, new.table.detectors[old.manifest.detector].scores
+    judge, scores = Judge(old), new.table.detectors[old.manifest.detector].scores
     say(
-        f"The old bundle rejects {threshold.rejects(scores).mean():.1%} of the {len(scores)} new images, "
-        f"and promised at most {100 * threshold.false_alarm_rate:g}%."
+        f"The old bundle rejects {judge.threshold.rejects(scores).mean():.1%} of the {len(scores)} new images, "
+        f"and promised at most {100 * judge.threshold.false_alarm_rate:g}%."
     )
-    if not options.trust_images and new.table.calibration(old.manifest.detector).exceeds(threshold):
+    calibration = new.table.calibration(old.manifest.detector)
+    unlike = least_ood_share(list(map(judge.calibration.p_value, calibration.views[0])), judge.calibration.distinct)
+    if unlike:
+        say(f"Their p-values lean low: at least {unlike:.1%} of them are unlike its calibration images.")
+    if not options.trust_images and (unlike or calibration.exceeds(judge.threshold)):
         raise OodgateError(
-            "The old bundle rejects more of these images than chance explains, so no bundle was written. Either your "
+            "The old bundle finds these images stranger than chance explains, so no bundle was written. Either your "
             "images have changed, or some of these should be rejected, and calibrating on them would teach the gate to "
             "accept their like. To look at those that matter, run\n"
             f"  oodgate review --for calibration --bundle {options.bundle} --images {options.images} "

@@ -59,8 +59,7 @@ def best_weights(candidates: list[Classifier], images: ImageSet, sample: list[Pa
     names = [candidate.record.weights for candidate in candidates]
     best = int(np.argmax(accuracies))
     if labelled:
-        results = ", ".join(f"{name} {accuracy:.0%}" for name, accuracy in zip(names, accuracies, strict=True))
-        say(f"Using the weights in {names[best]}. Right on {len(paths)} fit images: {results}. --weights chooses.")
+        say(f"Using the weights in {names[best]}, the most accurate of {' and '.join(names)}. --weights chooses.")
     elif all((predicted == predictions[0]).mean() >= _SAME_ANSWERS for predicted in predictions):
         say(f"Using the weights in {names[best]}. {' and '.join(names)} agree on the fit images. --weights chooses.")
     else:
@@ -88,11 +87,10 @@ def check_against_labels(classifier: Classifier, paths: list[Path], labels: Clas
             "If the folders are its classes, give --labels."
         )
         return
-    say(f"The classifier is right on {accuracy:.1%} of {count} labelled images.")
     problem = agreement.wrong_order(classifier.names.labels, labels, predicted)
     if problem:
         raise ModelError(problem)
-    if classifier.normalisation_is_assumed and accuracy < _ACCURACY_BEYOND_DOUBT:
+    if {"mean", "std"} <= set(classifier.record.guessed) and accuracy < _ACCURACY_BEYOND_DOUBT:
         labelled = {path: label for path, label in zip(paths, labels.tolist(), strict=True) if label != UNLABELLED}
         _refuse_wrong_scaling(classifier, labelled)
     if agreement.is_guessing(labels, predicted):

@@ -38,7 +38,6 @@ class Classifier:
     backbone: Backbone
     preprocessing: Preprocessing
     names: ClassNames
-    normalisation_is_assumed: bool = False  # the weights are the user's, and nothing says how their input was scaled
 
     @classmethod
     def load(cls, name: str, checkpoint: Path | None = None, **inputs: Any) -> Classifier:
@@ -70,11 +69,11 @@ class Classifier:
                 pooling=networks.pooling_of(network),
                 head=", ".join(type(layer).__name__ for layer in _rebuilt_head(network)),
                 hub_commit="" if checkpoint else hub.commit_just_loaded(name),
+                guessed=inputs.unstated if checkpoint and not local else (),
             )
             preprocessing = inputs.preprocessing(network)
             names = _class_names(network, source, checkpoint, published=published)
-            assumed = bool(checkpoint) and not (local or inputs.mean or inputs.std)
-            classifiers.append(cls(record, _open_up(name, network, preprocessing), preprocessing, names, assumed))
+            classifiers.append(cls(record, _open_up(name, network, preprocessing), preprocessing, names))
         return classifiers
 
     @classmethod

@@ -52,6 +52,10 @@ class InputSettings(Struct, frozen=True):
         return cls(**values)
 
     @property
+    def unstated(self) -> tuple[str, ...]:
+        return tuple(name for name in self.__struct_fields__ if getattr(self, name) is None and name != "bit_depth")
+
+    @property
     def height_and_width(self) -> tuple[int, int] | None:
         """The size is a side, or a height and a width, or timm's channels, height and width."""
         if self.input_size is None:

@@ -6,6 +6,8 @@ from oodgate.errors import Code
 
 PREDICTIONS = Counter("oodgate_predictions", "Predictions, at the bundle's own threshold.", ["decision"])
 CONFIDENT = Counter("oodgate_confident", "Confident predictions, at the bundle's own error rate.")
+SOURCE_PREDICTIONS = Counter("oodgate_source_predictions", "Predictions by X-Source.", ["bundle", "source"])
+SIGNS = Counter("oodgate_signs", "Those of them that show a sign of changed traffic.", ["bundle", "source", "sign"])
 REJECTIONS_BY_CLASS = Counter("oodgate_rejections_by_class", "Rejections by predicted class.", ["class_index", "label"])
 ERRORS = Counter("oodgate_errors", "Requests, and images within batches, that got no prediction.", ["code"])
 SHED = Counter("oodgate_shed", "Requests turned away for overload.", ["reason"])

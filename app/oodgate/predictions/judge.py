@@ -73,6 +73,12 @@ class Judge:
         labels, predicted = table.answers.label[rows], table.answers.predicted[rows]
         return LabelledAnswers(doubts[rows], labels != predicted, table.groups[rows], int((labels < 0).sum()))
 
+    def confident_share(self) -> tuple[float, int]:
+        """Returns the share of the labelled calibration images that is confident, and how many of them are distinct."""
+        table, rows = self._bundle.table, self._bundle.table.for_errors
+        scores, doubts = (table.detectors[name].scores[rows] for name in (self.manifest.detector, DOUBT))
+        return float(self.terms.are_confident(scores, doubts).mean()), len(np.unique(table.groups[rows]))
+
     def relative(self, score: float) -> float:
         """Returns the score on a scale that suits every detector: 0 at the calibration median, 1 at the threshold."""
         median = self.calibration.scores[len(self.calibration.scores) // 2]

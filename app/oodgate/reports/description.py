@@ -47,6 +47,7 @@ def _describe(bundle: Bundle) -> dict[str, str]:
         "Reference": f"{manifest.reference.name}, {_weights(manifest.reference)}" if manifest.reference else "",
         "Input": _geometry(manifest.preprocessing),
         "Pixels": _scaling(manifest.preprocessing),
+        "Guessed": _guessed(model),
         "Images": f"{samples.fit} fit, {samples.calibration} calibration, {samples.outliers} outliers",
         "Taught": _taught(manifest),
         "Calibrated": f"with {manifest.calibrated_with or 'an earlier release'}",
@@ -62,6 +63,11 @@ def _describe(bundle: Bundle) -> dict[str, str]:
         "Holds": ", ".join(manifest.detectors).replace("pca-fusion", f"pca-fusion (as {facts['pca_fusion_is']})"),
     }
     return {title: text for title, text in lines.items() if text}
+
+
+def _guessed(model: ModelRecord) -> str:
+    flags = ", ".join(f"--{name.replace('_', '-')}" for name in model.guessed)
+    return flags and f"{flags}: these are the architecture's usual ones. Give any that your training set otherwise"
 
 
 def _taught(manifest: Manifest) -> str:
@@ -107,4 +113,4 @@ def _accuracy(bundle: Bundle) -> str:
     labelled = (images.label >= 0) & (bundle.table.groups >= 0)
     if not labelled.any():
         return "not known, since the calibration images have no labels"
-    return f"{(images.predicted == images.label)[labelled].mean():.1%} on {labelled.sum()} labelled calibration images"
+    return f"{(images.predicted == images.label)[labelled].mean():.1%} on {labelled.sum()} labelled calibration images, which are held out"

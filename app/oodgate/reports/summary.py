@@ -4,14 +4,9 @@ from typing import Any
 
 import msgspec
 
-from oodgate.bundle.manifest import DOUBT, MEMORY
+from oodgate.bundle.manifest import MEMORY
 from oodgate.bundle.reader import Bundle
 from oodgate.predictions.judge import Judge
-
-
-def _confident_share(bundle: Bundle, judge: Judge) -> float:
-    scores, doubts = (bundle.table.detectors[name].scores for name in (bundle.manifest.detector, DOUBT))
-    return float(judge.terms.are_confident(scores, doubts)[bundle.table.for_errors].mean())
 
 
 def summarise(bundle: Bundle) -> dict[str, Any]:
@@ -28,6 +23,8 @@ def summarise(bundle: Bundle) -> dict[str, Any]:
         "head": manifest.model.head or None,
         "reference": msgspec.to_builtins(manifest.reference),
         "classes": len(manifest.labels),
+        "labels": manifest.labels,
+        "guessed": list(manifest.model.guessed),
         "preprocessing": msgspec.to_builtins(manifest.preprocessing),
         "precision": manifest.precision,
         "calibrated_with": msgspec.to_builtins(manifest.calibrated_with),
@@ -39,7 +36,7 @@ def summarise(bundle: Bundle) -> dict[str, Any]:
         "pca_fusion_is": manifest.detectors.get("pca-fusion", {}).get("chosen", {}).get("method"),
         **msgspec.to_builtins(manifest.promise),
         "error_rate": manifest.error_rate,
-        "confident_share": _confident_share(bundle, judge) if manifest.error_rate else None,
+        "confident_share": judge.confident_share()[0] if manifest.error_rate else None,
         "probes": {
             kind: {"caught": int(judge.threshold.rejects(scores).sum()), "of": len(scores)}
             for kind, scores in bundle.table.detectors[manifest.detector].probes.items()

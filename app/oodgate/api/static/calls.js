@@ -51,6 +51,7 @@ async function call(path, seconds, options = {}) {
 byId("key-form").onsubmit = (event) => {
   event.preventDefault();
   apiKey = byId("key").value.trim().replaceAll(/\p{Cc}/gu, "");
+  byId("key").value = "";
   byId("key-form").hidden = true;
   byId("status").textContent = "Checking the key…";
   byId("picker").focus();

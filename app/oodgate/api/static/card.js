@@ -83,8 +83,9 @@ function drawHeatMap(card, { values, calibrated, strange_all_over }, rejected) {
 
 function showPrediction(card, reply, histogram) {
   const rejected = reply.decision === "reject";
-  card.className = reply.decision;
-  say(card, "h2", rejected ? "Reject: unfamiliar image" : `Accept: ${reply.label}`);
+  const unsure = !rejected && reply.confident === false;
+  card.className = unsure ? "accept unsure" : reply.decision;
+  say(card, "h2", rejected ? "Reject: unfamiliar image" : `${unsure ? "Accept, but unsure" : "Accept"}: ${reply.label}`);
   say(card, ".reason", reasonFor(reply, histogram));
   if (!rejected && "confident" in reply) {
     const promise = `Confident: at most ${percent(reply.error_rate)} of such answers on known classes are wrong.`;

@@ -10,7 +10,13 @@ let serverIsDown = false;
 let turn = Promise.resolve();
 
 async function loadInfo() {
+  const earlier = info;
   info = await call("info", INFO_SECONDS);
+  if (info.bundle !== earlier?.bundle) {
+    say(byId("classes"), "summary", `The ${info.classes} classes that it knows`);
+    say(byId("classes"), "p", info.labels.join(" · "));
+    byId("classes").hidden = false;
+  }
   showStatus(
     `Classifies an image with ${info.model}, and rejects it if it is unlike the known images that the gate was set ` +
       `up with. At most ${percent(info.false_alarm_rate)} of familiar images are rejected by mistake.`,

@@ -27,21 +27,84 @@ groups:
         expr: >-
           (oodgate:rejections:increase + 4.5 - 3 * sqrt(oodgate:rejections:increase * (1 - oodgate:reject_rate) + 2.25))
           / (oodgate:traffic:increase + 9)
-      # The share of OOD traffic if the detector caught all of it. It misses some, so the truth is higher.
-      - record: oodgate:ood_share:lower_bound
+
+      # Signs of changed traffic, for the bundles in service: for each source, and with no source for all together.
+      - record: oodgate:requests:by_source
         expr: >-
-          clamp_min(
-            (oodgate:reject_rate:lower_bound - ignoring (window) group_left oodgate:false_alarm_ceiling)
-            / ignoring (window) group_left () (1 - oodgate:false_alarm_ceiling),
+          sum by (namespace, job, bundle, source) (increase(oodgate_source_predictions_total[10m]))
+          and on (namespace, job, bundle) oodgate_bundle_info
+        labels: {window: 10m}
+      - record: oodgate:requests:by_source
+        expr: >-
+          sum by (namespace, job, bundle, source) (increase(oodgate_source_predictions_total[3h]))
+          and on (namespace, job, bundle) oodgate_bundle_info
+        labels: {window: 3h}
+      - record: oodgate:requests:by_source
+        expr: >-
+          sum by (namespace, job, bundle, source) (increase(oodgate_source_predictions_total[7d]))
+          and on (namespace, job, bundle) oodgate_bundle_info
+        labels: {window: 7d}
+      - record: oodgate:signs:by_source
+        expr: >-
+          sum by (namespace, job, bundle, source, sign) (increase(oodgate_signs_total[10m]))
+          and on (namespace, job, bundle) oodgate_bundle_info
+        labels: {window: 10m}
+      - record: oodgate:signs:by_source
+        expr: >-
+          sum by (namespace, job, bundle, source, sign) (increase(oodgate_signs_total[3h]))
+          and on (namespace, job, bundle) oodgate_bundle_info
+        labels: {window: 3h}
+      - record: oodgate:signs:by_source
+        expr: >-
+          sum by (namespace, job, bundle, source, sign) (increase(oodgate_signs_total[7d]))
+          and on (namespace, job, bundle) oodgate_bundle_info
+        labels: {window: 7d}
+      - record: oodgate:requests
+        expr: (oodgate:requests:by_source{source!=""} or sum without (source) (oodgate:requests:by_source)) > 0
+      - record: oodgate:signs
+        expr: oodgate:signs:by_source{source!=""} or sum without (source) (oodgate:signs:by_source)
+      - record: oodgate:sign_share
+        expr: clamp_max(oodgate:signs / ignoring (sign) group_left oodgate:requests, 1)
+      - record: oodgate:sign_expected_share
+        expr: max by (namespace, job, bundle, sign) (oodgate_sign_expected_share)
+      # The luck of the traffic, and that of the calibration draw. A week has many short windows, each a chance to be unlucky.
+      - record: oodgate:sign_variance
+        expr: >-
+          (1 / oodgate:requests{window="7d"} or 3 / oodgate:requests)
+          + ignoring (sign) group_right 0 * oodgate:signs
+          + ignoring (source, window) group_left 1 / max by (namespace, job, bundle, sign) (oodgate_sign_images)
+      # The share of traffic that shows a sign and should not, 3.5 deviations down. Under ten signs count for nothing.
+      - record: oodgate:sign_excess:lower_bound
+        expr: >-
+          (oodgate:signs >= bool 10) * clamp_min(
+            (
+              sin(clamp_min(asin(sqrt(oodgate:sign_share)) - 3.5 * sqrt(oodgate:sign_variance) / 2, 0)) ^ 2
+              - ignoring (source, window) group_left oodgate:sign_expected_share
+            ) / ignoring (source, window) group_left (1 - oodgate:sign_expected_share > 0),
           0)
+      # The share of OOD traffic if all of it showed the sign. Some does not, so the truth is higher.
+      - record: oodgate:ood_share:lower_bound
+        expr: max without (bundle, sign) (oodgate:sign_excess:lower_bound{sign!="not_confident"})
 
       - alert: OodgateOutOfDistributionTraffic
-        expr: max without (window) (oodgate:ood_share:lower_bound > 0 and oodgate:rejections:increase >= 10)
+        expr: max without (window) (oodgate:ood_share:lower_bound) > 0
         for: 2m
         labels: {severity: warning}
         annotations:
-          summary: At least {{ $value | humanizePercentage }} of traffic is unlike the calibration images.
+          summary: >-
+            At least {{ $value | humanizePercentage }} of traffic{{ with $labels.source }} from {{ printf "%q" . }}{{ end }}
+            is unlike the calibration images.
           runbook: docs/monitoring.md#oodgateoutofdistributiontraffic
+
+      - alert: OodgateFewerConfidentAnswers
+        expr: max without (bundle, sign, window) (oodgate:sign_excess:lower_bound{sign="not_confident"}) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            Fewer answers{{ with $labels.source }} to {{ printf "%q" . }}{{ end }} are confident than chance explains,
+            so the promise on errors is in doubt.
+          runbook: docs/monitoring.md#oodgatefewerconfidentanswers
 
       - alert: OodgateErrors
         expr: >-
