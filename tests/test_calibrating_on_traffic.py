@@ -1,8 +1,12 @@
 """A threshold from traffic that holds unknown images."""
 
+import io
 import pytest
+from PIL import Image
+from benchmarks.inputs import encoded
+from oodgate.predictions.judge import Judge
 
-from helpers import FORMATS, tiny_photo
+from helpers import FORMATS, folder_of, tiny_photo
 from oodgate import Gate, OodgateError, calibrate, teach
 from oodgate.bundle.reader import Bundle
 from teaching import hazy, review, saved, traffic
@@ -61,3 +65,15 @@ def test_old_formats_need_no_new_fit(week, tmp_path, name):
     old, answers = FORMATS / name / "bundle", tmp_path / "answers.csv"
     review(old, week.images, answers, "--for", "calibration")
     assert rejected(calibrate(old, images=week.images, answers=answers, out=tmp_path / "next"), tiny_photo) <= 0.05
+
+
+def test_traffic_that_leans_low_is_not_taken_for_clean_though_little_of_it_is_rejected(teachable, tmp_path):
+    def faintly_hazy(seed):
+        return encoded(Image.open(io.BytesIO(tiny_photo(seed))).point(lambda level: 0.8 * level + 30), quality=90)
+
+    images = folder_of(tmp_path / "week", [*map(tiny_photo, range(3000, 3100)), *map(faintly_hazy, range(4000, 4400))])
+    given = {"images": images, "error_rate": "none", "out": tmp_path / "next"}
+    with pytest.raises(OodgateError, match="stranger than chance explains"):
+        calibrate(teachable, **given)
+    trusted = Bundle.open(calibrate(teachable, **given, trust_images=True))
+    assert not trusted.table.calibration("auto").exceeds(Judge(Bundle.open(teachable)).threshold)

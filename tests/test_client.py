@@ -133,3 +133,15 @@ def test_the_types_are_the_servers(server, name):
 def test_it_imports_nothing_heavy():
     modules = run(sys.executable, "-c", "import sys, oodgate_client; print(*sys.modules)").stdout.split()
     assert not {"torch", "PIL", "numpy", "oodgate"} & set(modules)
+
+
+def test_it_sends_a_source_and_a_request_id_and_returns_the_id(connect, server):
+    client = connect(server.url, source="Tür 1")
+    before = [server.metric("oodgate_source_predictions_total", source=name) for name in ("Tür 1", "dock")]
+    first, second = client.predict(PHOTO), client.predict(PHOTO, source="dock", request_id="order 7")
+    assert (len(first.request_id), second.request_id) == (24, "order 7")
+    assert "request_id" not in second.model_dump()
+    after = [server.metric("oodgate_source_predictions_total", source=name) for name in ("Tür 1", "dock")]
+    assert after == [count + 1 for count in before]
+    with pytest.raises(ValueError, match="one line"):
+        client.predict(PHOTO, source="a\nb")

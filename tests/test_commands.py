@@ -158,7 +158,7 @@ def test_evaluate_and_its_report(bundle, server, tmp_path, page):
     assert auto["blur-5"]["auroc"] >= auto["blur-1"]["auroc"]
     changes = {name: after["deviations_moved"] for name, after in figures["harmless_changes"].items()}
     assert changes["unchanged"] == 0 < changes["jpeg-75"] < 3 > changes["thumbnail"] > 0
-    assert (len(auto), figures["accuracy"]) == (11, 66.67)
+    assert (len(auto), figures["accuracy"]) == (11, pytest.approx(200 / 3))
 
     requests = []
     page.on("request", lambda request: requests.append(request.url))

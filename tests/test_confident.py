@@ -3,6 +3,12 @@
 import csv
 import io
 import json
+import re
+import shutil
+from msgspec.structs import replace
+from oodgate import evaluate
+from oodgate.bundle.writer import seal
+from teaching import TINTS, by_tint, hazy, saved
 import shutil
 import subprocess
 
@@ -148,3 +154,37 @@ def test_compare_fails_only_a_bundle_that_is_worse_beyond_chance(folders, tmp_pa
     page.goto((tmp_path / "out.html").as_uri())
     assert page.get_by_text(changes[0]["path"]).is_visible()
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+
+
+def test_compare_fails_a_lower_catch_or_a_lost_promise_and_says_the_trade(teachable, tmp_path):
+    fog = saved(tmp_path / "fog", {f"{TINTS[seed % 3]}/{seed}.jpg": hazy(seed) for seed in range(3000, 3060)})
+    unknown = folder_of(tmp_path / "unknown", map(hazy, range(4000, 4080)))
+    oodgate("calibrate", "--bundle", teachable, "--false-alarm-rate", 0.4, "--out", tmp_path / "jumpy")
+    oodgate("calibrate", "--bundle", teachable, "--error-rate", "none", "--out", tmp_path / "silent")
+
+    def compare(old, new, *options, ok):
+        return oodgate("compare", old, new, "--id", fog, "--ood", f"haze={unknown}", *options, ok=ok).stdout
+
+    said = compare(tmp_path / "jumpy", teachable, ok=False)  # though the old one breaks its promise on these images
+    assert said.endswith("live is worse at: Caught: haze.\n")
+    assert re.search(r"Against jumpy, live catches .* and is wrong on [\d.]+% of those that it accepts in place", said)
+    assert "meets your 1" in compare(tmp_path / "jumpy", teachable, "--min-caught", 1, ok=True)
+    assert "under your 99" in compare(teachable, teachable, "--min-caught", 99, ok=False)
+    assert "worse at: Promise on errors" in compare(teachable, tmp_path / "silent", ok=False)
+
+    renamed = Bundle.open(shutil.copytree(teachable, tmp_path / "renamed"))
+    seal(renamed.path, replace(renamed.manifest, labels=["red", "green", "navy"], label_ids=list(TINTS)))
+    assert "Classes added: 'navy'.\nClasses removed: 'blue'." in compare(teachable, renamed.path, ok=True)
+
+
+def test_evaluate_leads_with_the_catch_and_names_one_next_step(teachable, week, tmp_path):
+    sets = {"id": by_tint(tmp_path / "id", range(3000, 3100)), "ood": {"haze": folder_of(tmp_path / "ood", map(hazy, range(80)))}}
+    before, after = (evaluate(bundle, **sets) for bundle in (teachable, week.taught))
+    assert str(before).startswith(f"Caught: {before.caught['haze'].value:.1f}% (")
+    assert len(str(before).splitlines()) < 25
+    rates = {row["promised"]: row["caught"] for row in before.figures["by_promised_rate"]}
+    assert list(rates) == [2, 5, 10, 20]  # 1% would need 299 calibration images
+    assert rates[5] == pytest.approx(before.caught["haze"].value)
+    assert "Teach it" in before.figures["next_step"]
+    assert "--reference" in after.figures["next_step"]
+    assert after.figures["alert"]["share_noticed"] < before.figures["alert"]["share_noticed"] < 100

@@ -4,6 +4,8 @@ import contextlib
 import json
 import math
 import re
+import shutil
+import signal
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,6 +17,7 @@ from benchmarks.servers import Oodgate, Server, free_port, wait_for
 
 from balancer import CONFIGURATION, balancer
 from helpers import ROOT, error_of, page_of_text, photo, program, run
+from oodgate import calibrate
 from oodgate.api.admission import Admission
 from oodgate.imaging.header import Header
 from oodgate.settings import Settings
@@ -31,7 +34,8 @@ def stack(bundle):
     prometheus, port = program("prometheus"), free_port()
     with contextlib.ExitStack() as running:
         folder = Path(running.enter_context(tempfile.TemporaryDirectory()))
-        replicas = [running.enter_context(Oodgate("--bundle", bundle, "--grace", 1)) for _ in range(2)]
+        live = shutil.copytree(bundle, folder / "live")
+        replicas = [running.enter_context(Oodgate("--bundle", live, "--grace", 1)) for _ in range(2)]
         nginx = running.enter_context(balancer(*(replica.port for replica in replicas), addresses=["127.0.0.1"] * 2))
         for name in "prometheus.yml", "rules.yml":
             text = (DEPLOY / "prometheus" / name).read_text().replace("interval: 5s", "interval: 1s")
@@ -54,7 +58,7 @@ def stack(bundle):
         def query(expression):
             return monitor.http.get("/api/v1/query", params={"query": expression}).json()["data"]["result"]
 
-        yield SimpleNamespace(replicas=replicas, http=nginx.http, query=query)
+        yield SimpleNamespace(replicas=replicas, http=nginx.http, query=query, bundle=live)
 
 
 def test_the_alert_turns_true_when_traffic_shifts_and_every_dashboard_query_has_data(stack):
@@ -67,14 +71,35 @@ def test_the_alert_turns_true_when_traffic_shifts_and_every_dashboard_query_has_
     assert all(replica.metric("oodgate_predictions_total") > 20 for replica in stack.replicas)
 
     for seed in range(80):
-        stack.http.post("/predict", content=page_of_text(seed))
-    (result,) = wait_for(lambda: stack.query(alert["expr"]))
-    assert 0 < float(result["value"][1]) < 80 / 280
+        stack.http.post("/predict", content=page_of_text(seed), headers={"X-Source": "scanner"})
+        if not seed:  # a new series shows no increase until it has been scraped once
+            wait_for(lambda: stack.query('oodgate_signs_total{source="scanner"}'))
+    wait_for(lambda: len(stack.query(alert["expr"])) == 2)
+    shares = {result["metric"].get("source"): float(result["value"][1]) for result in stack.query(alert["expr"])}
+    assert 0 < shares[None] < 80 / 280
+    assert shares["scanner"] > shares[None]
 
     panels = json.loads((DEPLOY / "grafana/dashboards/oodgate.json").read_text())["panels"]
     assert panels[0]["title"] == "OOD rate"
     for expression in (target["expr"] for panel in panels for target in panel["targets"]):
         assert any(series["value"][1] != "NaN" for series in stack.query(expression)), expression
+
+
+def test_a_new_bundle_starts_afresh_and_the_swap_raises_no_alert(stack, bundle):
+    def newest_bounds():
+        return [float(result["value"][1]) for result in stack.query("oodgate:ood_share:lower_bound")]
+
+    for seed in range(60):
+        stack.http.post("/predict", content=page_of_text(seed))
+    wait_for(lambda: any(newest_bounds()))
+    new = calibrate(bundle, false_alarm_rate=0.3, out=stack.bundle, force=True)
+    for replica in stack.replicas:
+        replica.process.send_signal(signal.SIGHUP)
+    wait_for(lambda: len(stack.query(f'oodgate_bundle_info{{bundle="{new.id}"}}')) == 2)
+    for seed in range(5000, 5100):
+        stack.http.post("/predict", content=photo(seed))
+    wait_for(lambda: stack.query(f'oodgate:requests{{bundle="{new.id}"}} > 90'))
+    wait_for(lambda: newest_bounds() == [0, 0, 0])
 
 
 def test_the_balancers_limit_is_the_replicas(stack):

@@ -8,7 +8,7 @@ from benchmarks.servers import Oodgate
 from PIL import Image
 from playwright.sync_api import expect
 
-from helpers import TINY_BUNDLE, folder_of, page_of_text, photo, tiny_photo
+from helpers import FORMATS, TINY_BUNDLE, folder_of, page_of_text, photo, tiny_photo
 
 HAND_OVER = """([kind, bytes]) => {
     const data = new DataTransfer();
@@ -56,13 +56,14 @@ def test_by_keyboard_on_a_phone_with_a_key_and_no_outside_assets(page, default_s
         page.get_by_label("API key").fill(key)
         page.keyboard.press("Enter")
         expect(page.get_by_role("status")).to_contain_text(status)
+        expect(page.locator("#key")).to_have_value("")
     expect(page.locator("#picker")).to_be_focused()
     with page.expect_file_chooser() as chooser:
         page.keyboard.press("Space")
     chooser.value.set_files(upload("a" * 200, page_of_text(0)))
     expect(page.locator("h2")).to_contain_text("Reject")
     expect(page.locator("h2")).to_be_in_viewport(ratio=1)
-    page.get_by_text("Details").press("Enter")
+    page.get_by_text("Details", exact=True).press("Enter")
     expect(page.locator("svg")).to_be_visible()
     assert page.evaluate("document.documentElement.scrollWidth") <= 340
     assert all(url.startswith((default_server.url, "data:")) for url in requests)
@@ -149,3 +150,22 @@ def test_the_api_docs_work_with_no_other_host(page, request, tmp_path, fixture, 
     page.get_by_role("button", name="Execute").click()
     expect(page.locator(".live-responses-table")).to_contain_text('"decision"')
     assert all(sent.startswith((url, "data:")) for sent in requests)
+
+
+def test_an_unsure_answer_looks_it_the_classes_are_listed_and_no_verdict_is_covered(page):
+    page.set_viewport_size({"width": 340, "height": 500})
+    with Oodgate("--bundle", FORMATS / "2-full/bundle") as server:
+        page.goto(server.url)
+        page.get_by_text("The 3 classes that it knows").click()
+        expect(page.get_by_text("red · green · blue")).to_be_visible()
+        page.set_input_files("#picker", [upload(str(seed), tiny_photo(seed)) for seed in range(2000, 2012)])
+        expect(page.locator(".waiting")).to_have_count(0)
+        sure, unsure = (page.locator(f"{kind} h2").first for kind in (".accept:not(.unsure)", ".unsure"))
+        expect(unsure).to_contain_text("Accept, but unsure")
+        assert len({own.evaluate("heading => getComputedStyle(heading).color") for own in (sure, unsure)}) == 2
+
+        page.evaluate("scrollTo(0, 3000)")
+        page.evaluate(HAND_OVER, ["paste", list(page_of_text(0))])
+        expect(page.locator("h2").first).to_contain_text("Reject")
+        bar, verdict = (page.locator(selector).first.bounding_box() for selector in ("#summary", "h2"))
+        assert bar["y"] + bar["height"] <= verdict["y"] < 500

@@ -192,7 +192,14 @@ class EvaluateOptions(_Measuring):
 class CompareOptions(_Measuring):
     old: Existing
     new: Existing
+    min_caught: float | None = Field(
+        default=None, ge=0, le=100, kw_only=True, title="PERCENT", description="In place of: no fewer than before."
+    )
     bf16: Bf16 = Field(default_factory=_bf16_setting, validate_default=True, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.min_caught is not None and not self.ood:
+            raise OptionError("--min-caught needs at least one --ood NAME=DIR.")
 
 
 @dataclass(frozen=True, config=_STRICT)

@@ -1,36 +1,9 @@
-# promtool test rules rules.test.yml
+# promtool test rules rules.test.yml. tests/test_drift.py tries the alerts on traffic.
 rule_files: [rules.yml]
 evaluation_interval: 1m
 
 tests:
-  - name: a high reject rate alerts only with enough traffic and enough calibration images
-    interval: 1m
-    input_series:
-      # 12% of 1,000 a minute, calibrated on 700 images
-      - {series: 'oodgate_predictions_total{job="busy",decision="accept"}', values: 0+880x15}
-      - {series: 'oodgate_predictions_total{job="busy",decision="reject"}', values: 0+120x15}
-      - {series: 'oodgate_false_alarm_rate_ceiling{job="busy"}', values: 0.063x15}
-      # 12% of 10 a minute
-      - {series: 'oodgate_predictions_total{job="quiet",decision="accept"}', values: 0+8.8x15}
-      - {series: 'oodgate_predictions_total{job="quiet",decision="reject"}', values: 0+1.2x15}
-      - {series: 'oodgate_false_alarm_rate_ceiling{job="quiet"}', values: 0.063x15}
-      # 11% of 1,000 a minute, calibrated on 59 images
-      - {series: 'oodgate_predictions_total{job="unsure",decision="accept"}', values: 0+890x15}
-      - {series: 'oodgate_predictions_total{job="unsure",decision="reject"}', values: 0+110x15}
-      - {series: 'oodgate_false_alarm_rate_ceiling{job="unsure"}', values: 0.1105x15}
-      # Three images, all rejected
-      - {series: 'oodgate_predictions_total{job="idle",decision="accept"}', values: 0x15}
-      - {series: 'oodgate_predictions_total{job="idle",decision="reject"}', values: 0 3x14}
-      - {series: 'oodgate_false_alarm_rate_ceiling{job="idle"}', values: 0.063x15}
-    promql_expr_test:
-      - expr: count by (job) (ALERTS{alertname="OodgateOutOfDistributionTraffic", alertstate="firing"})
-        eval_time: 11m
-        exp_samples: [{labels: '{job="busy"}', value: 1}]
-      - expr: round(1000 * oodgate:ood_share:lower_bound{job="busy", window="10m"})
-        eval_time: 11m
-        exp_samples: [{labels: '{job="busy", window="10m"}', value: 51}]
-
-  - name: traffic at the promised rate never alerts, however much there is
+  - name: the reject rate is given over the promise
     interval: 1m
     input_series:
       - {series: 'oodgate_predictions_total{job="a",decision="accept"}', values: 0+950000x30}
@@ -39,21 +12,9 @@ tests:
       - {series: 'oodgate_promised_false_alarm_rate{job="a"}', values: 0.05x30}
       - {series: 'oodgate_ready{job="a"}', values: 1x30}
     promql_expr_test:
-      - {expr: ALERTS, eval_time: 30m, exp_samples: []}
       - expr: round(100 * oodgate:reject_rate:over_promise{window="10m"})
         eval_time: 30m
         exp_samples: [{labels: '{job="a", window="10m"}', value: 100}]
-
-  - name: a quiet service's drift is found by the long window
-    interval: 1m
-    input_series:
-      - {series: 'oodgate_predictions_total{job="a",decision="accept"}', values: 0+1.5x180}
-      - {series: 'oodgate_predictions_total{job="a",decision="reject"}', values: 0+0.5x180}
-      - {series: 'oodgate_false_alarm_rate_ceiling{job="a"}', values: 0.063x180}
-      - {series: 'oodgate_ready{job="a"}', values: 1x180}
-    promql_expr_test:
-      - {expr: ALERTS, eval_time: 10m, exp_samples: []}
-      - {expr: 'count(ALERTS{alertstate="firing"})', eval_time: 3h, exp_samples: [{labels: '{}', value: 1}]}
 
   - name: each operational alert fires for its own fault alone
     interval: 1m

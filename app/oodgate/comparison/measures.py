@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from oodgate.bundle.reader import Bundle
+from oodgate.bundle.table import Array
 from oodgate.datasets.image_sets import ImageSet
 from oodgate.datasets.labelling import labels_of, refuse_strangers
 from oodgate.errors import OodgateError
@@ -18,9 +19,9 @@ from oodgate.options import CompareOptions, GateOptions, PredictOptions
 from oodgate.predictions.replies import Prediction
 from oodgate.scoring.files import replies
 from oodgate_detectors.fitset import UNLABELLED
-from oodgate_detectors.quality import auroc, auroc_gain, chance_of_so_many_gains, share
+from oodgate_detectors.quality import auroc, auroc_gain, chance_of_so_many_gains
 
-IN_DISTRIBUTION = "in-distribution"
+IN_DISTRIBUTION, CAUGHT = "in-distribution", "Caught: "
 _SIGNIFICANCE = 0.05  # for all the measures together
 
 
@@ -39,6 +40,11 @@ class Measure:
     p_better: float
     excuse: str = ""  # why being worse at this does not count
     finding: str = ""  # "worse" or "better", if beyond chance
+    floor: float | None = None  # the user's own, which then decides alone
+
+    @property
+    def fails(self) -> bool:
+        return self.finding == "worse" and not self.excuse if self.floor is None else self.new < self.floor
 
 
 @dataclass(frozen=True)
@@ -49,10 +55,13 @@ class Comparison:
     new: Bundle = field(repr=False)
     sets: dict[str, list[Pair]] = field(repr=False)
     measures: list[Measure]
+    wrong_when_accepted: tuple[float, float] | None  # of the labelled images, in percent, old and new
 
     @property
     def worse_at(self) -> list[str]:
-        return [measure.name for measure in self.measures if measure.finding == "worse" and not measure.excuse]
+        failed = [measure.name for measure in self.measures if measure.fails]
+        has_lost_a_promise = self.old.manifest.error_rate and not self.new.manifest.error_rate
+        return [*failed, "Promise on errors"] if has_lost_a_promise else failed
 
     def changes(self, name: str) -> list[Pair]:
         """Returns the images of a set whose answer changed. For an OOD image only the decision counts."""
@@ -84,47 +93,48 @@ def measure(options: CompareOptions) -> Comparison:
         if not pairs:
             raise OodgateError(f"No file in {images[name].source} is an image that both bundles can read.")
 
-    measures = [
-        *_on_known_images(old, new, images[IN_DISTRIBUTION], sets[IN_DISTRIBUTION]),
-        *(measure for name in options.ood for measure in _on_ood_images(name, sets[name], sets[IN_DISTRIBUTION])),
-    ]
+    known = sets[IN_DISTRIBUTION]
+    labelled, right = _right_answers(old, new, images[IN_DISTRIBUTION], known)
+    measures = list(_on_known_images(old, new, known, right))
+    for name in options.ood:
+        measures += _on_ood_images(name, sets[name], known, options.min_caught)
     if before.keys() != after.keys():
         measures.append(_paired("Files read", [(path in before, path in after) for path in files]))
     level = _SIGNIFICANCE / len(measures)
     findings = ("worse" if m.p_worse < level else "better" if m.p_better < level else "" for m in measures)
-    return Comparison(
-        old, new, sets, [dataclasses.replace(m, finding=f) for m, f in zip(measures, findings, strict=True)]
-    )
+    measures = [dataclasses.replace(m, finding=f) for m, f in zip(measures, findings, strict=True)]
+    accepted = ~np.array(_rejections(known))[labelled]
+    old_wrong, new_wrong = 100 * (accepted & ~right).sum(0) / accepted.sum(0).clip(1)
+    return Comparison(old, new, sets, measures, (old_wrong, new_wrong) if labelled.any() else None)
 
 
-def _on_known_images(old: Bundle, new: Bundle, images: ImageSet, pairs: list[Pair]) -> Iterator[Measure]:
-    alarms = _paired("False alarms", _rejections(pairs), lower_is_better=True)
-    promised = 100 * old.manifest.promise.false_alarm_rate
-    yield dataclasses.replace(alarms, excuse="still within the old promise" if alarms.new <= promised else "")
-
+def _right_answers(old: Bundle, new: Bundle, images: ImageSet, pairs: list[Pair]) -> tuple[Array, Array]:
+    """Returns which images have labels, and for each of those whether the old and the new class are right."""
     paths = [pair.path for pair in pairs]
     old_classes, new_classes = np.array([(pair.old.class_index, pair.new.class_index) for pair in pairs]).T
     labels = labels_of(images, paths, ClassNames.of(new.manifest), new_classes)
-    labelled = labels != UNLABELLED
-    if labelled.any():
-        try:
-            old_labels = labels_of(images, paths, ClassNames.of(old.manifest), old_classes)
-        except OodgateError:  # the new bundle has classes that the old one lacks
-            old_labels = np.full(len(paths), UNLABELLED)
-        same_name = np.array([pair.old.label for pair in pairs]) == np.array(new.manifest.labels)[labels]
-        old_right = np.where(old_labels == UNLABELLED, same_name, old_labels == old_classes)
-        yield _paired("Accuracy", np.stack([old_right, labels == new_classes], 1)[labelled].tolist())
+    try:
+        old_labels = labels_of(images, paths, ClassNames.of(old.manifest), old_classes)
+    except OodgateError:  # the new bundle has classes that the old one lacks
+        old_labels = np.full(len(paths), UNLABELLED)
+    same_name = np.array([pair.old.label for pair in pairs]) == np.array(new.manifest.labels)[labels]
+    old_right = np.where(old_labels == UNLABELLED, same_name, old_labels == old_classes)
+    return labels != UNLABELLED, np.stack([old_right, labels == new_classes], 1)[labels != UNLABELLED]
+
+
+def _on_known_images(old: Bundle, new: Bundle, pairs: list[Pair], right: Array) -> Iterator[Measure]:
+    alarms = _paired("False alarms", _rejections(pairs), lower_is_better=True)
+    promised = 100 * old.manifest.promise.false_alarm_rate
+    yield dataclasses.replace(alarms, excuse="still within the old promise" if alarms.new <= promised else "")
+    if len(right):
+        yield _paired("Accuracy", right.tolist())
     if old.manifest.error_rate and new.manifest.error_rate:
         confident = _paired("Confident", [(bool(pair.old.confident), bool(pair.new.confident)) for pair in pairs])
         yield dataclasses.replace(confident, excuse="it follows from the error rate and the calibration images")
 
 
-def _on_ood_images(name: str, pairs: list[Pair], known: list[Pair]) -> Iterator[Measure]:
-    # A bundle that rejects far more than it promised catches more by that alone. Then only the ranking is comparable.
-    old_alarms = share(sum(rejected for rejected, _ in _rejections(known)), len(known))
-    is_broken = old_alarms.low > 100 * known[0].old.false_alarm_rate
-    caught = _paired(f"Caught: {name}", _rejections(pairs))
-    yield dataclasses.replace(caught, excuse="the old bundle breaks its promise here" if is_broken else "")
+def _on_ood_images(name: str, pairs: list[Pair], known: list[Pair], min_caught: float | None) -> Iterator[Measure]:
+    yield dataclasses.replace(_paired(f"{CAUGHT}{name}", _rejections(pairs)), floor=min_caught)
 
     (old_in, new_in), (old_out, new_out) = (
         np.array([(pair.old.ood_score, pair.new.ood_score) for pair in some]).T for some in (known, pairs)

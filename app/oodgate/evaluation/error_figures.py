@@ -26,7 +26,7 @@ def error_figures(measured: Measurements) -> dict[str, dict[str, Any]]:
             answers = (1 - share) * passed.mean() + share * unknown_passed
             errors = (1 - share) * (passed & wrong).mean() + share * unknown_passed
             total = float(errors / answers) if answers else 0
-            figures[kind] |= {"unknown_passed": round(100 * unknown_passed, 2), "total_wrong": round(100 * total, 2)}
+            figures[kind] |= {"unknown_passed": 100 * unknown_passed, "total_wrong": 100 * total}
     return figures
 
 

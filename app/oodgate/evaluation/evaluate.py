@@ -7,6 +7,7 @@ from typing import Any
 
 from oodgate.evaluation import report
 from oodgate.evaluation.measurements import measure
+from oodgate.evaluation.text import as_text
 from oodgate.options import EvaluateOptions, taking
 from oodgate_detectors.quality import Estimate
 
@@ -34,12 +35,12 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
     if options.json:
         Path(options.json).write_text(json.dumps(figures, indent=2) + "\n")
     if options.report:
-        Path(options.report).write_bytes(report.as_html(measured))
+        Path(options.report).write_bytes(report.as_html(measured, figures))
     serving = figures["detector"]
     sets = figures["detectors"][serving].items()
     caught, auroc = ({name: _estimate(row, key) for name, row in sets} for key in ("caught", "auroc"))
     false_alarms = _estimate(figures["at_threshold"][serving], "false_alarms")
-    return Evaluation(false_alarms, caught, auroc, figures["warnings"], figures, report.as_text(measured))
+    return Evaluation(false_alarms, caught, auroc, figures["warnings"], figures, as_text(measured, figures))
 
 
 def _estimate(row: dict[str, Any], name: str) -> Estimate:

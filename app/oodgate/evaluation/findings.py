@@ -1,5 +1,6 @@
 """What an evaluation shows that the user should act on."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +43,7 @@ def false_alarms_by_class(measured: Measurements) -> list[ClassAlarms]:
 def warnings(measured: Measurements) -> list[str]:
     figures, found = measured.figures, []
     served, promised = figures["at_threshold"][figures["detector"]], figures["promised_false_alarms"]
-    if served["false_alarms_ci"][0] > promised:
+    if measured.breaks_its_promise:
         found.append(
             f"The promise is broken: {served['false_alarms']:.1f}% false alarms, where at most {promised:g}% were "
             "promised. These images are unlike the calibration images: run `oodgate calibrate` on some like them."
@@ -60,7 +61,7 @@ def warnings(measured: Measurements) -> list[str]:
             "together. Fit on more images of these, like the ones that you serve."
         )
     for change, after in figures["harmless_changes"].items():
-        if after["false_alarms_ci"][0] > promised >= served["false_alarms_ci"][0] and after["deviations_moved"]:
+        if after["false_alarms_ci"][0] > promised and after["deviations_moved"] and not measured.breaks_its_promise:
             found.append(
                 f"After the change {change}, false alarms are {after['false_alarms']:.1f}%. "
                 "If callers do that to their images, calibrate on images that have been through it."
@@ -78,16 +79,26 @@ def warnings(measured: Measurements) -> list[str]:
     return found
 
 
+def best_detector(measured: Measurements) -> str | None:
+    """Returns the one that leads every other beyond chance, if there is one."""
+    first, *others = (row["name"] for row in measured.ranking())
+    return first if others and all(_clear_gain(measured, first, other) for other in others) else None
+
+
 def _better_detector(measured: Measurements) -> list[str]:
-    manifest, sets = measured.bundle.manifest, measured.outliers.values()
-    scores = {name: (measured.inliers.scores[name], [s.scores[name] for s in sets]) for name in manifest.detectors}
-    needed = ndtri(1 - _SIGNIFICANCE / len(scores))
-    gains = {name: auroc_gain(own, scores[manifest.detector]) for name, own in scores.items()}
-    clear = {name: gain for name, (gain, error) in gains.items() if gain >= max(_GAIN_WORTH_SWITCHING, needed * error)}
-    if not clear:
-        return []
-    best = max(clear, key=clear.__getitem__)
-    return [
-        f"{best} does clearly better than {manifest.detector} on these sets, by {clear[best]:.1f} points of AUROC. "
-        f"If they are like what you must reject, switch with `oodgate calibrate --detector {best}`."
-    ]
+    serving = measured.bundle.manifest.detector
+    catching_more = itertools.takewhile(lambda row: row["name"] != serving, measured.ranking())
+    for name in (row["name"] for row in catching_more if "caught" in row):
+        if gain := _clear_gain(measured, name, serving):
+            return [
+                f"{name} does clearly better than {serving} on these sets, by {gain:.1f} points of AUROC. "
+                f"If they are like what you must reject, switch with `oodgate calibrate --detector {name}`."
+            ]
+    return []
+
+
+def _clear_gain(measured: Measurements, detector: str, other: str) -> float:
+    """Returns the lead in mean AUROC, or 0 unless it is beyond chance and worth having."""
+    inliers, sets = measured.inliers.scores, measured.outliers.values()
+    gain, error = auroc_gain(*((inliers[name], [own.scores[name] for own in sets]) for name in (detector, other)))
+    return gain if gain >= max(_GAIN_WORTH_SWITCHING, ndtri(1 - _SIGNIFICANCE / len(inliers)) * error) else 0

@@ -95,22 +95,32 @@ class Measurements:
             "harmless_changes": {name: self._after(name) for name in self.changed},
         }
 
+    @property
+    def leading_sets(self) -> list[str]:
+        """The user's own OOD sets, or else the damaged copies."""
+        return self.own_sets or list(self.outliers)
+
+    @property
+    def breaks_its_promise(self) -> bool:
+        served = self.figures["at_threshold"][self.bundle.manifest.detector]
+        return served["false_alarms_ci"][0] > self.figures["promised_false_alarms"]
+
     def rejected(self, images: ScoredSet) -> np.ndarray:
         return self.judge.threshold.rejects(images.scores[self.bundle.manifest.detector])
 
     def ranking(self) -> list[dict[str, Any]]:
-        """Returns each detector's means over the OOD sets, best first."""
+        """Returns each detector's means over the OOD sets, from the one that catches the most."""
         rows = []
         for name, sets in self.figures["detectors"].items():
             keys = [key for key in ("auroc", "fpr95", "caught") if key in next(iter(sets.values()))]
             means = {key: float(np.mean([figures[key] for figures in sets.values()])) for key in keys}
             rows.append({"name": name, **means, **self.figures["at_threshold"].get(name, {})})
-        return sorted(rows, key=lambda row: (row["fpr95"], -row["auroc"]))
+        return sorted(rows, key=lambda row: (-row.get("caught", 0), -row["auroc"]))
 
     def _after(self, change: str) -> dict[str, Any]:
         scores, deviation = self.changed[change], np.std(self.judge.calibration.scores)
         moved = float(np.sqrt(np.mean((scores - self.changed[_UNCHANGED]) ** 2)) / deviation)
-        return rate_fields("false_alarms", self.judge.threshold.rejects(scores)) | {"deviations_moved": round(moved, 3)}
+        return rate_fields("false_alarms", self.judge.threshold.rejects(scores)) | {"deviations_moved": moved}
 
     def _against(self, detector: str, ood: str) -> dict[str, Any]:
         inliers, outliers = self.inliers.scores[detector], self.outliers[ood].scores[detector]
@@ -206,7 +216,7 @@ def _odin_scores(runner: ProgressRunner, images: Iterable[Pixels], count: int) -
 
 
 def _fields(name: str, estimate: Estimate) -> dict[str, Any]:
-    return {name: round(estimate.value, 2), f"{name}_ci": [round(estimate.low, 2), round(estimate.high, 2)]}
+    return {name: estimate.value, f"{name}_ci": [estimate.low, estimate.high]}
 
 
 def rate_fields(name: str, outcomes: np.ndarray) -> dict[str, Any]:

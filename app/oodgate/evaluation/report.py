@@ -1,4 +1,4 @@
-"""An evaluation as text for the terminal, as JSON, or as one self-contained HTML file."""
+"""An evaluation as JSON, or as one self-contained HTML file."""
 
 from typing import Any
 
@@ -7,63 +7,23 @@ import numpy as np
 from oodgate.evaluation import findings
 from oodgate.evaluation.error_figures import error_against_coverage, error_figures
 from oodgate.evaluation.measurements import Measurements, ScoredSet
+from oodgate.evaluation.outlook import outlook
+from oodgate.evaluation.text import alert_sentence, error_sentences
 from oodgate.reports.thumbnails import Thumbnail, render
 from oodgate_detectors.quality import Scores
 
 _THUMBNAILS, _BINS, _RIVALS, _CLASSES_SHOWN = 8, 40, 3, 50
 _SKIPPED_SHOWN = 200
-_COLUMNS = {
-    "auroc": "AUROC",
-    "fpr95": "FPR95",
-    "caught": "caught",
-    "false_alarms": "false alarms",
-    "accuracy_on_accepted": "accuracy on accepted",
-}
-
-
-def as_text(measured: Measurements) -> str:
-    """What most needs reading comes last, where a terminal leaves it."""
-    figures, classes = measured.figures, findings.false_alarms_by_class(measured)
-    active = figures["detector"]
-
-    def line(name: str, row: dict[str, Any]) -> str:
-        cells = ((f"{row[key]:.1f}" if key in row else "-").rjust(len(title) + 4) for key, title in _COLUMNS.items())
-        return f"{name:22}{''.join(cells)}"
-
-    shown = classes if len(classes) <= _CLASSES_SHOWN else classes[:10]
-    accuracy = [f"\nAccuracy on all labelled images: {figures['accuracy']:.1f}%."] if "accuracy" in figures else []
-    return "\n".join(
-        [
-            f"{'Mean of all sets, %':22}" + "".join(f"    {title}" for title in _COLUMNS.values()),
-            *(line(f"{active} *" if row["name"] == active else row["name"], row) for row in measured.ranking()),
-            f"\n* {active} serves. By set:",
-            *(line(name, row) for name, row in figures["detectors"][active].items()),
-            f"\nFalse alarms by class{'' if shown == classes else ', the worst ten'}:",
-            *(
-                f"{_printable(row.label):22.21}{row.percent:9.1f}    {row.rejected} of {row.images}"
-                + ("    beyond chance" if row.beyond_chance else "")
-                for row in shown
-            ),
-            *(["\nFalse alarms after harmless changes:"] if figures["harmless_changes"] else []),
-            *(
-                f"{change:22}{row['false_alarms']:9.1f}    scores move by {row['deviations_moved']:.2f} deviations"
-                for change, row in figures["harmless_changes"].items()
-            ),
-            *accuracy,
-            *_error_sentences(measured),
-            *(f"\nWarning: {warning}" for warning in findings.warnings(measured)),
-        ]
-    )
 
 
 def all_figures(measured: Measurements) -> dict[str, Any]:
     by_class = [row._asdict() for row in findings.false_alarms_by_class(measured)]
     found: dict[str, Any] = {"false_alarms_by_class": by_class, "warnings": findings.warnings(measured)}
     found |= {"errors": error_figures(measured), "unknown_share": 100 * measured.unknown_share}
-    return measured.figures | found
+    return measured.figures | found | outlook(measured)
 
 
-def as_html(measured: Measurements) -> bytes:
+def as_html(measured: Measurements, figures: dict[str, Any]) -> bytes:
     manifest, inliers, ranking = measured.bundle.manifest, measured.inliers, measured.ranking()
     active, threshold = manifest.detector, manifest.promise.threshold
     curves = list(dict.fromkeys([active, *(row["name"] for row in ranking)]))[: 1 + _RIVALS]
@@ -78,29 +38,18 @@ def as_html(measured: Measurements) -> bytes:
     return render(
         "report.html",
         manifest=manifest,
-        figures=measured.figures,
-        warnings=findings.warnings(measured),
+        figures=figures,
+        leading_sets=measured.leading_sets,
+        alert=alert_sentence(figures),
+        best=findings.best_detector(measured),
         classes=findings.false_alarms_by_class(measured)[:_CLASSES_SHOWN],
-        errors=_error_sentences(measured),
+        errors=error_sentences(measured),
         error_chart=_error_chart(measured),
         ranking=ranking,
         skipped=measured.skipped[:_SKIPPED_SHOWN],
         sets=sets,
         false_alarms=_worst(measured, inliers, rejected=True),
     )
-
-
-def _error_sentences(measured: Measurements) -> list[str]:
-    sentences = []
-    for kind, row in error_figures(measured).items():
-        sentence = f"{row['coverage']:.1f}% of them are {kind}, and {row.get('wrong', 0):.1f}% of those are wrong."
-        if "total_wrong" in row:
-            sentence += (
-                f" {row['unknown_passed']:.1f}% of your OOD images are {kind} too. If {measured.unknown_share:.0%} "
-                f"of traffic were like those, {row['total_wrong']:.1f}% of {kind} answers would be wrong."
-            )
-        sentences.append(sentence)
-    return sentences
 
 
 def _error_chart(measured: Measurements) -> dict[str, Any] | None:
@@ -113,10 +62,6 @@ def _error_chart(measured: Measurements) -> dict[str, Any] | None:
     confident = error_figures(measured).get("confident", {}).get("coverage", 0) / 100
     points = _points(coverage, (errors / most).clip(max=1))
     return {"points": points, "most": most, "promise": 1 - promised / most, "confident": confident}
-
-
-def _printable(text: str) -> str:
-    return text if text.isprintable() else repr(text)
 
 
 def _histogram(inliers: Scores, outliers: Scores, threshold: float) -> dict[str, Any]:

@@ -43,10 +43,7 @@ from oodgate_detectors.registry import METHODS, method_named
 from oodgate_detectors.state import State, from_state, to_state
 
 _MOST_OUTLIERS = 2000
-_REFERENCE_ADVICE = (
-    "To catch more unknown classes, add --reference vit_small_patch14_dinov2.lvd142m. "
-    "It runs a second model on every image, which has its own licence."
-)
+REFERENCE = "vit_small_patch14_dinov2.lvd142m"
 
 
 @taking(FitOptions)
@@ -70,10 +67,18 @@ def fit(options: FitOptions) -> SavedBundle:
             manifest = _fit_and_save(draft, runner, classifier, data, names, sides, labels[-1], options)
         trials.refuse_if_unfit(seal(draft, manifest))
 
-    classes = len(manifest.labels)
-    if not options.reference and classes <= 100 and len(data) >= 8 * classes:  # it learns the classes from the images
-        say(_REFERENCE_ADVICE)
+    if would_learn_from_a_reference(manifest):
+        say(
+            f"To catch more unknown classes, add --reference {REFERENCE}. "
+            "It runs a second model on every image, which has its own licence."
+        )
     return SavedBundle.of(Bundle.open(options.out, verify=False))
+
+
+def would_learn_from_a_reference(manifest: Manifest) -> bool:
+    """A reference has to learn the classes from the fit images."""
+    classes = len(manifest.labels)
+    return not manifest.reference and classes <= 100 and manifest.samples.fit >= 8 * classes
 
 
 def fit_detectors(data: FitSet, names: list[str], tensors: dict[str, Tensor]) -> dict[str, State]:
