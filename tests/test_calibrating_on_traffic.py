@@ -1,14 +1,15 @@
 """A threshold from traffic that holds unknown images."""
 
 import io
+
 import pytest
-from PIL import Image
 from benchmarks.inputs import encoded
-from oodgate.predictions.judge import Judge
+from PIL import Image
 
 from helpers import FORMATS, folder_of, tiny_photo
 from oodgate import Gate, OodgateError, calibrate, teach
 from oodgate.bundle.reader import Bundle
+from oodgate.predictions.judge import Judge
 from teaching import hazy, review, saved, traffic
 
 

@@ -5,23 +5,22 @@ import io
 import json
 import re
 import shutil
-from msgspec.structs import replace
-from oodgate import evaluate
-from oodgate.bundle.writer import seal
-from teaching import TINTS, by_tint, hazy, saved
-import shutil
 import subprocess
 
 import numpy as np
 import pytest
 import tritonclient.http as triton
 from benchmarks.servers import OODGATE, Oodgate, wait_for
+from msgspec.structs import replace
 from playwright.sync_api import expect
 
 from helpers import FORMATS, TINY_BUNDLE, error_of, folder_of, page_of_text, tiny_photo
 from helpers import in_process_oodgate as oodgate
+from oodgate import evaluate
 from oodgate.bundle.reader import Bundle
+from oodgate.bundle.writer import seal
 from oodgate_client import Client
+from teaching import TINTS, by_tint, hazy, saved
 
 pytestmark = pytest.mark.slow
 BUNDLE = FORMATS / "2-full/bundle"  # its classifier is wrong on a third of the images, and it promises 10%
@@ -178,7 +177,10 @@ def test_compare_fails_a_lower_catch_or_a_lost_promise_and_says_the_trade(teacha
 
 
 def test_evaluate_leads_with_the_catch_and_names_one_next_step(teachable, week, tmp_path):
-    sets = {"id": by_tint(tmp_path / "id", range(3000, 3100)), "ood": {"haze": folder_of(tmp_path / "ood", map(hazy, range(80)))}}
+    sets = {
+        "id": by_tint(tmp_path / "id", range(3000, 3100)),
+        "ood": {"haze": folder_of(tmp_path / "ood", map(hazy, range(80)))},
+    }
     before, after = (evaluate(bundle, **sets) for bundle in (teachable, week.taught))
     assert str(before).startswith(f"Caught: {before.caught['haze'].value:.1f}% (")
     assert len(str(before).splitlines()) < 25

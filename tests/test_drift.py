@@ -60,13 +60,15 @@ def test_a_clean_week_seldom_alerts_though_every_window_is_watched_all_the_time(
 
 def scraped(job, p, *, steps, images=585, source="", bundle="a", confident=None, serves=True):
     """The series of a service that met these p-values evenly over so many scrapes."""
-    signs = dict(zip((f"p<={level}" for level in LEVELS), zip(LEVELS, expected_shares(images), strict=True), strict=True))
+    signs = dict(
+        zip((f"p<={level}" for level in LEVELS), zip(LEVELS, expected_shares(images), strict=True), strict=True)
+    )
     counts = {sign: ((p <= level).sum(), share) for sign, (level, share) in signs.items()}
     counts["rejected"] = (p <= Calibration(range(images)).threshold(0.05).k / (images + 1)).sum(), 0.05
     if confident is not None:
         counts["not_confident"] = (1 - confident) * len(p), 0.2
     own = f'job="{job}",bundle="{bundle}"'
-    yield f'oodgate_bundle_info{{{own}}}', f"1x{steps}" if serves else "1x3 stale"
+    yield f"oodgate_bundle_info{{{own}}}", f"1x{steps}" if serves else "1x3 stale"
     yield f'oodgate_source_predictions_total{{{own},source="{source}"}}', f"0+{len(p) / steps}x{steps}"
     for sign, (count, share) in counts.items():
         yield f'oodgate_signs_total{{{own},source="{source}",sign="{sign}"}}', f"0+{count / steps}x{steps}"
@@ -76,7 +78,11 @@ def scraped(job, p, *, steps, images=585, source="", bundle="a", confident=None,
 
 def check(tmp_path, series, step, at, expected):
     tests = [
-        {"expr": expr, "eval_time": at, "exp_samples": [{"labels": labels, "value": n} for labels, n in samples.items()]}
+        {
+            "expr": expr,
+            "eval_time": at,
+            "exp_samples": [{"labels": labels, "value": n} for labels, n in samples.items()],
+        }
         for expr, samples in expected.items()
     ]
     inputs = [{"series": name, "values": values} for name, values in dict(series).items()]

@@ -68,7 +68,9 @@ def fit(user, out, *options, checkpoint="one.pth", images=None, ok=True):
 def own_bundle(user):
     said = fit(user, user.root / "bundle", *SCALING, "--labels", user.root / "labels.txt", checkpoint="two.pth")
     assert "Using the weights in state_dict. " in said
-    assert re.findall(r"[\d.]+% o[nf] \d+ labelled.*", said) == ["100.0% on 120 labelled calibration images, which are held out"]
+    assert re.findall(r"[\d.]+% o[nf] \d+ labelled.*", said) == [
+        "100.0% on 120 labelled calibration images, which are held out"
+    ]
     assert "Guessed" not in said
     return user.root / "bundle"
 
@@ -149,7 +151,12 @@ def test_evaluate_says_in_the_terminal_what_is_wrong(own_bundle, tmp_path):
 
     folder_of(inliers / "green", [b"broken", *map(page_of_text, range(20))])
     said = oodgate(*evaluate, own_bundle, "--json", tmp_path / "out.json").stdout
-    for words in "The promise is broken", "chance explains: 'green' (", "left out of these figures: 1", "Next step: Calibrate on images like these":
+    for words in (
+        "The promise is broken",
+        "chance explains: 'green' (",
+        "left out of these figures: 1",
+        "Next step: Calibrate on images like these",
+    ):
         assert words in said
     by_class = json.loads((tmp_path / "out.json").read_text())["false_alarms_by_class"]
     assert [row["label"] for row in by_class if row["beyond_chance"]] == ["green"]

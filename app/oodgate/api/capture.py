@@ -39,7 +39,9 @@ def captures_for(settings: Settings) -> list[Capture]:
 class Capture:
     def __init__(self, kind: Kind, folder: Path, rate: float, byte_limit: int) -> None:
         self._kind, self._folder, self._rate, self._byte_limit = kind, folder, rate, byte_limit
-        self._own_name = re.compile(kind + r"-\d{8}T\d{6}Z-[0-9a-f]{16}[\w-]*\." + f"(json|{'|'.join(SUPPORTED).lower()})")
+        self._own_name = re.compile(
+            kind + r"-\d{8}T\d{6}Z-[0-9a-f]{16}[\w-]*\." + f"(json|{'|'.join(SUPPORTED).lower()})"
+        )
         self._kept, self._dropped = (metrics.CAPTURES.labels(kind, result) for result in ("kept", "dropped"))
         self._waiting: queue.SimpleQueue[tuple[bytes, Prediction, str, str]] = queue.SimpleQueue()
         self._bytes_queued = self._bytes_taken = 0  # each has one thread that adds to it

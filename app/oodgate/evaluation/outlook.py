@@ -40,7 +40,9 @@ def _other_rates(measured: Measurements) -> list[dict[str, float]]:
         except DetectorError:
             continue
         false_alarms = 100 * float(threshold.rejects(measured.inliers.scores[manifest.detector]).mean())
-        rows.append({"promised": 100 * rate, "false_alarms": false_alarms, "caught": _caught(measured, threshold.value)})
+        rows.append(
+            {"promised": 100 * rate, "false_alarms": false_alarms, "caught": _caught(measured, threshold.value)}
+        )
     return rows
 
 
@@ -52,7 +54,9 @@ def _caught(measured: Measurements, threshold: float) -> float:
 def _next_step(measured: Measurements, rates: list[dict[str, float]]) -> str:
     manifest, threshold = measured.bundle.manifest, measured.judge.threshold
     if measured.breaks_its_promise:
-        return "Calibrate on images like these, since the promise does not hold for them: oodgate calibrate --images DIR"
+        return (
+            "Calibrate on images like these, since the promise does not hold for them: oodgate calibrate --images DIR"
+        )
     caught = _caught(measured, threshold.value)
     if caught >= _ENOUGH:
         return "None is needed for images like these."
