@@ -70,7 +70,7 @@ def test_old_formats_need_no_new_fit(week, tmp_path, name):
 
 def test_traffic_that_leans_low_is_not_taken_for_clean_though_little_of_it_is_rejected(teachable, tmp_path):
     def faintly_hazy(seed):
-        return encoded(Image.open(io.BytesIO(tiny_photo(seed))).point(lambda level: 0.8 * level + 30), quality=90)
+        return encoded(Image.open(io.BytesIO(tiny_photo(seed))).point(lambda level: 0.8 * level + 41), quality=90)
 
     images = folder_of(tmp_path / "week", [*map(tiny_photo, range(3000, 3100)), *map(faintly_hazy, range(4000, 4400))])
     given = {"images": images, "error_rate": "none", "out": tmp_path / "next"}

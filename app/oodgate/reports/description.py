@@ -113,4 +113,5 @@ def _accuracy(bundle: Bundle) -> str:
     labelled = (images.label >= 0) & (bundle.table.groups >= 0)
     if not labelled.any():
         return "not known, since the calibration images have no labels"
-    return f"{(images.predicted == images.label)[labelled].mean():.1%} on {labelled.sum()} labelled calibration images, which are held out"
+    accuracy = (images.predicted == images.label)[labelled].mean()
+    return f"{accuracy:.1%} on {labelled.sum()} labelled calibration images, which are held out"

@@ -67,10 +67,11 @@ groups:
         expr: clamp_max(oodgate:signs / ignoring (sign) group_left oodgate:requests, 1)
       - record: oodgate:sign_expected_share
         expr: max by (namespace, job, bundle, sign) (oodgate_sign_expected_share)
-      # The luck of the traffic, and that of the calibration draw. A week has many short windows, each a chance to be unlucky.
+      # The luck of the traffic, and that of the calibration draw. The first is raised to pay for looking all the time:
+      # at a week's many short windows, and at the long one as it fills, which is keenest at 1,000 requests.
       - record: oodgate:sign_variance
         expr: >-
-          (1 / oodgate:requests{window="7d"} or 3 / oodgate:requests)
+          ((1 + 0.8 * abs(ln(oodgate:requests{window="7d"} / 1000))) / oodgate:requests or 3 / oodgate:requests)
           + ignoring (sign) group_right 0 * oodgate:signs
           + ignoring (source, window) group_left 1 / max by (namespace, job, bundle, sign) (oodgate_sign_images)
       # The share of traffic that shows a sign and should not, 3.5 deviations down. Under ten signs count for nothing.
@@ -80,7 +81,7 @@ groups:
             (
               sin(clamp_min(asin(sqrt(oodgate:sign_share)) - 3.5 * sqrt(oodgate:sign_variance) / 2, 0)) ^ 2
               - ignoring (source, window) group_left oodgate:sign_expected_share
-            ) / ignoring (source, window) group_left (1 - oodgate:sign_expected_share > 0),
+            ) / ignoring (source, window) group_left () (1 - oodgate:sign_expected_share > 0),
           0)
       # The share of OOD traffic if all of it showed the sign. Some does not, so the truth is higher.
       - record: oodgate:ood_share:lower_bound
