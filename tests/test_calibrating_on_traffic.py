@@ -1,10 +1,6 @@
 """A threshold from traffic that holds unknown images."""
 
-import io
-
 import pytest
-from benchmarks.inputs import encoded
-from PIL import Image
 
 from helpers import FORMATS, folder_of, tiny_photo
 from oodgate import Gate, OodgateError, calibrate, teach
@@ -69,10 +65,12 @@ def test_old_formats_need_no_new_fit(week, tmp_path, name):
 
 
 def test_traffic_that_leans_low_is_not_taken_for_clean_though_little_of_it_is_rejected(teachable, tmp_path):
-    def faintly_hazy(seed):
-        return encoded(Image.open(io.BytesIO(tiny_photo(seed))).point(lambda level: 0.8 * level + 41), quality=90)
-
-    images = folder_of(tmp_path / "week", [*map(tiny_photo, range(3000, 3100)), *map(faintly_hazy, range(4000, 4400))])
+    with Gate.load(teachable) as gate:
+        pool = list(map(tiny_photo, range(3000, 3600)))
+        leaning = [
+            image for image, reply in zip(pool, gate.predict_many(pool), strict=True) if 0.05 < reply.p_value < 0.3
+        ]
+    images = folder_of(tmp_path / "week", [*map(tiny_photo, range(4000, 4200)), *leaning])
     given = {"images": images, "error_rate": "none", "out": tmp_path / "next"}
     with pytest.raises(OodgateError, match="stranger than chance explains"):
         calibrate(teachable, **given)

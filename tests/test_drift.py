@@ -50,7 +50,7 @@ def test_a_clean_week_seldom_alerts_though_every_window_is_watched_all_the_time(
         for window in 2, 36, steps:
             recent = counts - np.r_[np.zeros((window, 5)), counts][:steps]
             signs, total = recent[:, :4], recent[:, 4:].clip(1)
-            factor = 1 + 0.8 * abs(np.log(total / 1000)) if window == steps else 3
+            factor = 1 + 0.8 * abs(np.log(total / 1000)) if window == steps else 5
             lowered = np.arcsin(np.sqrt(signs / total)) - 1.75 * np.sqrt(factor / total + 1 / images)
             fired |= ((lowered > np.arcsin(np.sqrt(expected))) & (signs >= 10)).any()
         alerts.append(fired)

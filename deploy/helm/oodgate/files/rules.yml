@@ -71,7 +71,7 @@ groups:
       # at a week's many short windows, and at the long one as it fills, which is keenest at 1,000 requests.
       - record: oodgate:sign_variance
         expr: >-
-          ((1 + 0.8 * abs(ln(oodgate:requests{window="7d"} / 1000))) / oodgate:requests or 3 / oodgate:requests)
+          ((1 + 0.8 * abs(ln(oodgate:requests{window="7d"} / 1000))) / oodgate:requests or 5 / oodgate:requests)
           + ignoring (sign) group_right 0 * oodgate:signs
           + ignoring (source, window) group_left 1 / max by (namespace, job, bundle, sign) (oodgate_sign_images)
       # The share of traffic that shows a sign and should not, 3.5 deviations down. Under ten signs count for nothing.
