@@ -26,6 +26,7 @@ LAST_GPU = f"cuda:{torch.cuda.device_count() - 1}"
 def gpu_bundle(tmp_path_factory, fit_folder):
     folder = tmp_path_factory.mktemp("gpu")
     model = "--model", "resnet18", "--checkpoint", save_random_weights("resnet18", folder), "--input-size", 128
+    model += ("--trust-images",)  # random weights give nearly every image one class
     oodgate("fit", *model, "--images", fit_folder, "--holdout", 0.6, "--device", LAST_GPU, "--out", folder / "bundle")
     return folder / "bundle"
 

@@ -14,7 +14,7 @@ from pydantic.dataclasses import dataclass
 
 from oodgate.bundle.manifest import Precision
 from oodgate.errors import OptionError, own_errors
-from oodgate.imaging.preprocessing import CropMode, Interpolation
+from oodgate.imaging.preprocessing import ChannelOrder, CropMode, Interpolation
 from oodgate.settings import DEFAULT_BUNDLE, DEFAULT_DETECTOR, DEFAULT_TOP, DUPLICATE_SIMILARITY, Bf16, Device
 from oodgate_detectors.options import Options
 
@@ -69,7 +69,7 @@ class _Writing:
 @dataclass(frozen=True, config=_STRICT)
 class FitOptions(_Writing):
     model: Annotated[AnyPath, PlainValidator(str)] = Field(
-        description="A timm name, hf-hub:REPO, a model folder, or a checkpoint's architecture."
+        description="A checkpoint's architecture, a model folder, an ONNX file, a timm name or hf-hub:REPO."
     )
     _: KW_ONLY
     checkpoint: Existing | None = Field(default=None, description="The weights, as your training saved them.")
@@ -82,8 +82,9 @@ class FitOptions(_Writing):
     mean: Numbers = Field(default=None, title="R [G B]", description="Subtracted from pixels that go from 0 to 1.")
     std: Numbers = Field(default=None, title="R [G B]", description="What they are then divided by.")
     crop_pct: float | None = Field(default=None, description="The share of the resized side that the crop keeps.")
-    crop_mode: CropMode | None = Field(default=None, description="center, border, or squash for each side by itself.")
+    crop_mode: CropMode | None = Field(default=None, description="center, border (a letterbox), or squash.")
     interpolation: Interpolation | None = Field(default=None, description="The resize's filter, such as bilinear.")
+    channel_order: ChannelOrder | None = Field(default=None, description="rgb, or bgr as OpenCV reads images.")
     bit_depth: int | None = Field(default=None, ge=8, le=16, description="Of 16-bit files that do not declare theirs.")
     images: Existing = Field(description="In-distribution images: a folder, or a list or CSV.")
     calibration: Existing | None = Field(default=None, description="Images that the classifier was not trained on.")

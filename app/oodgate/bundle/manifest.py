@@ -20,6 +20,7 @@ MEMORY = "memory.safetensors"
 MODEL_FOLDER = "model"
 REFERENCE_FOLDER = "reference"
 INT8_MODEL = "int8.xml"
+ONNX_FILE = "model.onnx"  # in the model's folder
 FILES = (
     *(DETECTORS, CALIBRATION, FINGERPRINTS, MEMORY),
     *(
@@ -27,7 +28,7 @@ FILES = (
         for folder in (MODEL_FOLDER, REFERENCE_FOLDER)
         for name in ("config.json", "model.safetensors")
     ),
-    *(INT8_MODEL, "int8.bin"),
+    *(INT8_MODEL, "int8.bin", f"{MODEL_FOLDER}/{ONNX_FILE}"),
 )
 
 DOUBT = "doubt"  # the stored detector that ranks answers for the promise on errors
@@ -102,6 +103,10 @@ class Manifest(Struct, frozen=True, kw_only=True):
     label_ids: list[str] = []  # other names by which a class's folder may go, such as WordNet ids
 
     @property
+    def form(self) -> str:
+        return form_of(self.model.name, self.precision)
+
+    @property
     def kinds(self) -> list[str]:
         """The names of the unknown kinds that the serving detector was taught."""
         return self.detectors[self.detector].get("kinds", [])
@@ -132,6 +137,11 @@ class Manifest(Struct, frozen=True, kw_only=True):
         if strangers:
             raise BundleError(f"{MANIFEST} lists files that no bundle has: {sorted(strangers)}")
         return manifest
+
+
+def form_of(model: str, precision: Precision) -> str:
+    """Returns fp32, or a form of model that runs on CPUs only."""
+    return "ONNX" if model.lower().endswith(".onnx") else precision
 
 
 def _content_hash(fields: dict[str, Any]) -> str:

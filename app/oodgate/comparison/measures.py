@@ -12,7 +12,8 @@ from scipy.special import ndtr
 from oodgate.bundle.reader import Bundle
 from oodgate.bundle.table import Array
 from oodgate.datasets.image_sets import ImageSet
-from oodgate.datasets.labelling import labels_of, refuse_strangers
+from oodgate.datasets.labelling import labels_of
+from oodgate.datasets.sheets import with_labels
 from oodgate.errors import OodgateError
 from oodgate.model.labels import ClassNames
 from oodgate.options import CompareOptions, GateOptions, PredictOptions
@@ -77,7 +78,7 @@ def measure(options: CompareOptions) -> Comparison:
     if IN_DISTRIBUTION in options.ood:
         raise OodgateError(f"Give your --ood set another name than {IN_DISTRIBUTION}.")
     images = {name: ImageSet.read(source) for name, source in {IN_DISTRIBUTION: options.id, **options.ood}.items()}
-    refuse_strangers(images[IN_DISTRIBUTION], ClassNames.of(new.manifest))
+    images[IN_DISTRIBUTION] = with_labels(images[IN_DISTRIBUTION], ClassNames.of(new.manifest))
     files = list(dict.fromkeys(path for own in images.values() for path in own.paths))
 
     def predictions(bundle: Bundle, title: str) -> dict[Path, Prediction]:

@@ -5,12 +5,17 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-_CLUTTER = {"thumbs.db", "desktop.ini", "@eadir", "__macosx"}
+SHEETS = "metadata.csv", "metadata.jsonl", "_classes.csv"  # Hugging Face's and Roboflow's, beside the images
+_CLUTTER = {"thumbs.db", "desktop.ini", "@eadir", "__macosx", "icon\r"}
 _SIDECARS = ".json", ".xmp", ".aae"
 
 
 def image_files(path: Path) -> list[Path]:
     """Returns every file that might be an image, in a stable order. What it really is, only its bytes can say."""
+    return [file for file in files_in(path) if file.name.lower() not in SHEETS]
+
+
+def files_in(path: Path) -> list[Path]:
     return list(_walk(path, set())) if path.is_dir() else [path]
 
 

@@ -105,7 +105,7 @@ def _strangers(images: ImageSet, found: dict[_Names, int]) -> set[str]:
     """Returns the outermost folders, or the labels, that name no class and hold none."""
     parents = {names[:depth] for names in found for depth in range(1, len(names) + 1)}
     strangers = set()
-    for names in set(images.names.values()) - found.keys() - {()}:
+    for names in set(images.names.values()) - found.keys() - parents - {()}:
         depth = next((depth for depth in range(1, len(names)) if names[:depth] not in parents), len(names))
         strangers.add("/".join(names[:depth]))
     return strangers

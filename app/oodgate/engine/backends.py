@@ -16,12 +16,13 @@ from oodgate.engine.cuda import host
 from oodgate.engine.devices import CPU, hardware_name
 from oodgate.engine.runtimes.base import Runtime
 from oodgate.engine.runtimes.eager import EagerGpuRuntime, EagerRuntime
-from oodgate.engine.runtimes.export import cached_export, core
+from oodgate.engine.runtimes.export import cached_export
 from oodgate.engine.runtimes.openvino_cpu import OpenVinoRuntime, has_bf16
 from oodgate.engine.task import Task
 from oodgate.imaging.header import read_header
 from oodgate.model.classifier import Classifier
 from oodgate.model.samples import sample_jpeg
+from oodgate.openvino_core import core
 from oodgate.processes import usable_cores
 
 _CPU_PRECISIONS: Final = "bf16", "fp32"

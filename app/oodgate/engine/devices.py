@@ -7,7 +7,6 @@ from pathlib import Path
 
 import torch
 
-from oodgate.bundle.manifest import Precision
 from oodgate.engine.cuda.host import can_load
 from oodgate.engine.cuda.memory import is_out_of_memory
 from oodgate.errors import ModelError
@@ -16,12 +15,12 @@ CPU = torch.device("cpu")
 logger = logging.getLogger(__name__)
 
 
-def resolve_device(name: str, precision: Precision) -> torch.device:
-    """The device for a `--device` value, set up for the calling thread."""
-    if name == "cpu" or (name == "auto" and precision == "int8"):
+def resolve_device(name: str, form: str) -> torch.device:
+    """The device for a `--device` value and a model's form, set up for the calling thread."""
+    if name == "cpu" or (name == "auto" and form != "fp32"):
         return CPU
-    if precision == "int8":
-        raise ModelError(f"An int8 bundle runs on the CPU only, not on {name}.")
+    if form != "fp32":
+        raise ModelError(f"An {form} bundle runs on the CPU only, not on {name}.")
     device = torch.device("cuda", int(name.partition(":")[2] or 0))
     problem = _why_unusable(device)
     if problem is None:

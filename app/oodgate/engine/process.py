@@ -31,7 +31,7 @@ def main() -> None:
     threading.Thread(target=_exit_with, args=[supervisor], daemon=True).start()
     try:
         bundle = _private_copy(Path(config.source), Path(config.bundle))
-        device = resolve_device(config.device, bundle.manifest.precision)
+        device = resolve_device(config.device, bundle.manifest.form)
         needs = Needs(
             device=device,
             batch_size=config.batch_size,

@@ -14,7 +14,8 @@ from oodgate.bundle.reader import Bundle
 from oodgate.datasets.agreement import wrong_order
 from oodgate.datasets.files import short_names, spread
 from oodgate.datasets.image_sets import ImageSet
-from oodgate.datasets.labelling import labels_of, refuse_strangers
+from oodgate.datasets.labelling import labels_of
+from oodgate.datasets.sheets import with_labels
 from oodgate.engine.backends import Needs
 from oodgate.engine.devices import resolve_device
 from oodgate.engine.selection import checked_engine
@@ -138,11 +139,11 @@ def measure(options: EvaluateOptions) -> Measurements:
     clashes = damages.keys() & options.ood.keys()
     if options.corruptions and clashes:
         raise OodgateError(f"--corruptions makes a set named {min(clashes)}. Give your --ood set another name.")
-    id_images, names = ImageSet.read(options.id), ClassNames.of(manifest)
-    refuse_strangers(id_images, names)
+    names = ClassNames.of(manifest)
+    id_images = with_labels(ImageSet.read(options.id), names)
     ood_files = {name: ImageSet.read(source).paths for name, source in options.ood.items()}
     count = len(id_images.paths) + sum(map(len, ood_files.values()))
-    engine = checked_engine(bundle, Needs(device=resolve_device(options.device, manifest.precision), images=count))
+    engine = checked_engine(bundle, Needs(device=resolve_device(options.device, manifest.form), images=count))
     with ProgressRunner(engine.backend) as runner:
 
         def scored(extracted: Extracted, names: list[str], picture: Callable[[int], Pixels]) -> ScoredSet:

@@ -9,6 +9,7 @@ from oodgate.bundle.reader import Bundle
 from oodgate.bundle.writer import drafting, seal
 from oodgate.datasets.image_sets import ImageSet
 from oodgate.datasets.labelling import refuse_unlabelled
+from oodgate.datasets.sheets import with_labels
 from oodgate.errors import BundleError, OodgateError
 from oodgate.fitting.calibration_set import promise_for
 from oodgate.fitting.on_traffic import on_traffic
@@ -16,6 +17,7 @@ from oodgate.fitting.rescoring import Rescored, rescored
 from oodgate.fitting.trials import refuse_if_unfit
 from oodgate.model import networks
 from oodgate.model.classifier import Classifier
+from oodgate.model.labels import ClassNames
 from oodgate.model.reference import save_reference
 from oodgate.options import CalibrateOptions, taking
 from oodgate.predictions.judge import Judge
@@ -38,7 +40,8 @@ def calibrate(options: CalibrateOptions) -> SavedBundle:
         if options.answers:
             new = on_traffic(old, options, detector, rate, needs_labels=bool(error_rate))
         elif options.images:
-            new = _on_known_images(old, ImageSet.read(options.images), options, rate, needs_labels=bool(error_rate))
+            images = with_labels(ImageSet.read(options.images), ClassNames.of(manifest))
+            new = _on_known_images(old, images, options, rate, needs_labels=bool(error_rate))
         else:
             new = Rescored(manifest, old.table, None)
         manifest = _with_weights(Bundle(draft, new.manifest), draft) if options.bundle_weights else new.manifest

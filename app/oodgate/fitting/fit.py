@@ -17,6 +17,7 @@ from oodgate.bundle.manifest import (
     MEMORY,
     Manifest,
     Samples,
+    form_of,
 )
 from oodgate.bundle.reader import Bundle
 from oodgate.bundle.writer import drafting, seal
@@ -51,17 +52,20 @@ def fit(options: FitOptions) -> SavedBundle:
     """Makes a bundle from a classifier and images like those that it will see."""
     names = [method_named(name).name for name in dict.fromkeys([options.detector, DOUBT, *(options.only or METHODS)])]
     with drafting(Path(options.out), force=options.force) as draft:
-        device = resolve_device(options.device, options.precision)
+        device = resolve_device(options.device, form_of(str(options.model), options.precision))
         sets = inputs.image_sets(options)
         outliers = spread(ImageSet.read(options.outliers).paths, _MOST_OUTLIERS) if options.outliers else []
-        classifier, used = inputs.load_classifier(options, sets, draft)
+        candidates = inputs.load_candidates(options)
+        sets = inputs.labelled(options, sets, candidates[0].names)
+        classifier, used = inputs.chosen(options, candidates, sets[0], draft)
+        del candidates
         int8_model = draft / INT8_MODEL if options.precision == "int8" else None
         if int8_model:
             used += quantisation.quantise_for_fit(classifier, sets, options.holdout, int8_model)
 
         with ProgressRunner(backend_for_calibrating(classifier, Needs(device=device), int8_model)) as runner:
             extracted = _extract_sets(runner, sets, options)
-            classifier, labels = _checked_against_labels(classifier, sets, extracted)
+            classifier, labels = _checked_against_labels(classifier, sets, extracted, options)
             sides = split.split(options, sets[0], extracted, set(used))
             data = _fit_set(runner, extracted[0], labels[0], sides, outliers, options)
             manifest = _fit_and_save(draft, runner, classifier, data, names, sides, labels[-1], options)
@@ -102,7 +106,7 @@ def _extract_sets(runner: ProgressRunner, sets: list[ImageSet], options: FitOpti
 
 
 def _checked_against_labels(
-    classifier: Classifier, sets: list[ImageSet], extracted: list[Extracted]
+    classifier: Classifier, sets: list[ImageSet], extracted: list[Extracted], options: FitOptions
 ) -> tuple[Classifier, list[Classes]]:
     """Returns the classifier, with class names if it had none, and each set's labels."""
     pairs = list(zip(sets, extracted, strict=True))
@@ -111,7 +115,7 @@ def _checked_against_labels(
     labels = [labels_of(images, read.paths, classifier.names, read.predicted) for images, read in pairs]
     paths = [path for read in extracted for path in read.paths]
     predicted = np.concatenate([read.predicted for read in extracted])
-    classifier_checks.check_against_labels(classifier, paths, np.concatenate(labels), predicted)
+    classifier_checks.check(classifier, sets, paths, np.concatenate(labels), predicted, trusted=options.trust_images)
     return classifier, labels
 
 

@@ -13,7 +13,7 @@ from oodgate.bundle.reader import Bundle
 from oodgate.bundle.table import CalibrationTable
 from oodgate.datasets.agreement import wrong_order
 from oodgate.datasets.image_sets import ImageSet
-from oodgate.datasets.labelling import labels_of, refuse_strangers
+from oodgate.datasets.labelling import labels_of
 from oodgate.engine.backends import Needs
 from oodgate.engine.devices import resolve_device
 from oodgate.engine.selection import backend_for_calibrating, picture_features
@@ -46,9 +46,7 @@ def rescored(
     paths = images.paths if isinstance(images, ImageSet) else images
     threshold_rank(len(paths), rate)
     classifier, known = Classifier.from_bundle(old), KnownImages.of(old, options.duplicate_similarity)
-    if isinstance(images, ImageSet):
-        refuse_strangers(images, classifier.names)
-    needs = Needs(device=resolve_device(options.device, old.manifest.precision))
+    needs = Needs(device=resolve_device(options.device, old.manifest.form))
     backend = backend_for_calibrating(classifier, needs, old.int8_model)
     with ProgressRunner(backend) as runner:
         extracted = extract(runner, paths, "Calibration images")

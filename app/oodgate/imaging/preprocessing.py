@@ -1,4 +1,4 @@
-"""A model's timm preprocessing, as geometry that the CPU and GPU resizers share."""
+"""A model's preprocessing, as geometry that the CPU and GPU resizers share."""
 
 import math
 from typing import Literal, NamedTuple
@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 CropMode = Literal["center", "squash", "border"]
+ChannelOrder = Literal["rgb", "bgr"]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "box", "hamming", "lanczos"]
 
 
@@ -36,6 +37,7 @@ class Preprocessing(msgspec.Struct, frozen=True):
     std: tuple[float, ...]
     bit_depth: int | None = None  # of the data in 16-bit files that do not declare theirs
     version: Literal[1, 2] = 2  # a change to the pixels that an image yields voids thresholds, so it needs a new one
+    channel_order: ChannelOrder = "rgb"  # the network's, and so that of the mean and std. Decoded pixels are RGB.
 
     @property
     def fill(self) -> tuple[int, int, int]:
@@ -43,7 +45,7 @@ class Preprocessing(msgspec.Struct, frozen=True):
         if self.crop_mode != "border":
             return 0, 0, 0
         red, green, blue = (round(255 * value) for value in (self.mean * 3)[:3])
-        return red, green, blue
+        return (blue, green, red) if self.channel_order == "bgr" else (red, green, blue)
 
     @property
     def scaled_size(self) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""A timm network as a function from pixels to the tensors that detectors need."""
+"""A network as a function from pixels to the tensors that detectors need."""
 
 import copy
 from typing import Any
@@ -9,9 +9,33 @@ from torch import Tensor, nn
 from oodgate.errors import ModelError
 from oodgate.imaging.colour import LUMA
 from oodgate.imaging.preprocessing import Preprocessing
+from oodgate.model.foreign import Foreign, first_of
 from oodgate.model.reference import Reference
 from oodgate.model.samples import relative_error, sample_pixels
 from oodgate_detectors.features import Head
+
+
+class Normaliser(nn.Module):
+    """From uint8 NHWC pixels in RGB to a network's input, in fp32."""
+
+    mean: Tensor
+    std: Tensor
+    luma: Tensor
+
+    def __init__(self, preprocessing: Preprocessing) -> None:
+        super().__init__()
+        self.register_buffer("mean", 255 * torch.tensor(preprocessing.mean).view(1, -1, 1, 1))
+        self.register_buffer("std", 255 * torch.tensor(preprocessing.std).view(1, -1, 1, 1))
+        self.register_buffer("luma", torch.tensor(LUMA).view(1, 3, 1, 1))
+        self.is_bgr = preprocessing.channel_order == "bgr"
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        inputs = pixels.permute(0, 3, 1, 2).float()
+        if self.mean.shape[1] == 1:
+            inputs = (inputs * self.luma).sum(1, keepdim=True)
+        elif self.is_bgr:
+            inputs = inputs.flip(1)
+        return (inputs - self.mean) / self.std
 
 
 class Backbone(nn.Module):
@@ -20,23 +44,17 @@ class Backbone(nn.Module):
     It hooks a copy of the network. The hooks write to the instance, so only one thread may be inside it at a time.
     """
 
-    mean: Tensor
-    std: Tensor
-    luma: Tensor
-
     def __init__(self, name: str, network: Any, preprocessing: Preprocessing) -> None:
         super().__init__()
         self.reference: Reference | None = None
         self.network = network = copy.deepcopy(network).eval().requires_grad_(False)
-        self.register_buffer("mean", 255 * torch.tensor(preprocessing.mean).view(1, -1, 1, 1))
-        self.register_buffer("std", 255 * torch.tensor(preprocessing.std).view(1, -1, 1, 1))
-        self.register_buffer("luma", torch.tensor(LUMA).view(1, 3, 1, 1))
-        self.dtype = torch.float32
+        self.normaliser, self.dtype = Normaliser(preprocessing), torch.float32
         self._head_inputs: list[Tensor] = []
         self._stage_statistics: list[Tensor] = []
 
         inputs = self.normalise(sample_pixels(preprocessing, 2))
-        stage, self._stage_channels = _earlier_stage(network)
+        found = network.earlier_stage(inputs) if isinstance(network, Foreign) else _earlier_stage(network)
+        stage, self._stage_channels = found
         if stage is not None:
             stage.register_forward_hook(self._keep_stage)
         layers, self.head = _find_head(name, network, inputs)
@@ -45,16 +63,11 @@ class Backbone(nn.Module):
         self.eval()
 
     def normalise(self, pixels: Tensor) -> Tensor:
-        inputs = pixels.permute(0, 3, 1, 2).float()
-        if self.mean.shape[1] == 1:
-            inputs = (inputs * self.luma).sum(1, keepdim=True)
-        return ((inputs - self.mean) / self.std).to(self.dtype)
+        return self.normaliser(pixels).to(self.dtype)
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
         """Turns uint8 NHWC pixels into z, the earlier stage's statistics, the last map and any reference's features."""
-        self._stage_statistics = []
-        maps = self.network.forward_features(self.normalise(pixels))
-        pooled = self.pool(maps)
+        maps, pooled = self._run(self.normalise(pixels))
         stage = self._stage_statistics[-1] if self._stage_statistics else pooled[:, :0]
         own = pooled, stage, maps if isinstance(maps, Tensor) else pooled
         return own if self.reference is None else (*own, self.reference(pixels, self.dtype))
@@ -67,17 +80,25 @@ class Backbone(nn.Module):
             self.reference.network.to(dtype, memory_format=torch.channels_last)
 
     def logits(self, inputs: Tensor) -> Tensor:
-        return self.head(self.pool(self.network.forward_features(inputs)))
+        return self.head(self._run(inputs)[1])
 
     def pool(self, maps: Any) -> Tensor:
         self._head_inputs = []
         self.network.forward_head(maps)
         return torch.cat(self._head_inputs, 1).float()
 
+    def _run(self, inputs: Tensor) -> tuple[Any, Tensor]:
+        """Returns the last map and z. Another library's network reaches its last layer within the first call."""
+        self._head_inputs, self._stage_statistics = [], []
+        maps = self.network.forward_features(inputs)
+        self.network.forward_head(maps)
+        return maps, torch.cat(self._head_inputs, 1).float()
+
     def _keep_head_input(self, _layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         self._head_inputs.append(inputs[0].flatten(1))
 
     def _keep_stage(self, _stage: nn.Module, _inputs: object, output: object) -> None:
+        output = first_of(output)
         if not isinstance(output, Tensor) or output.ndim < 3:
             return
         channels_last = output.ndim == 3 or getattr(self.network, "output_fmt", "") == "NHWC"

@@ -1,4 +1,4 @@
-"""A timm classifier with its real weights, its preprocessing and its class names."""
+"""A classifier with its real weights, its preprocessing and its class names."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,10 +15,13 @@ from oodgate.imaging.preprocessing import Preprocessing
 from oodgate.model import hub, networks
 from oodgate.model.backbone import Backbone
 from oodgate.model.checkpoint import Checkpoint
+from oodgate.model.foreign import Foreign
 from oodgate.model.heads import RebuiltHead
 from oodgate.model.inputs import InputSettings
 from oodgate.model.labels import NAME_KEYS, ClassNames, names_from, names_of
 from oodgate.model.reference import Reference
+
+_CHANNEL_ORDER = "channel_order"
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,8 @@ class Classifier:
     backbone: Backbone
     preprocessing: Preprocessing
     names: ClassNames
+    is_the_users: bool = False  # and not a published one, whose set-up is known to be right
+    unsure: tuple[str, ...] = ()  # the settings of the preprocessing that are worth trying otherwise
 
     @classmethod
     def load(cls, name: str, checkpoint: Path | None = None, **inputs: Any) -> Classifier:
@@ -57,23 +62,30 @@ class Classifier:
             found = {"": networks.with_own_weights(name, inputs.height_and_width)}
 
         local, classifiers = name.startswith(networks.LOCAL), []
+        stored_order = networks.config_of(name).get(_CHANNEL_ORDER)
         for weights, network in found.items():
             if network.num_classes < 2:
                 raise ModelError(f"{name} is not a classifier: it has no last layer.")
-            published = not (local or checkpoint or hasattr(network, "had_one_logit"))
+            is_foreign = isinstance(network, Foreign)
+            is_the_users = bool(local or checkpoint or is_foreign)
+            published = not (is_the_users or hasattr(network, "had_one_logit"))
+            guessed = _guessed(inputs, network, has_config=local or not is_the_users)
             record = ModelRecord(
-                name=network.pretrained_cfg["architecture"] if local else name,
+                name=network.pretrained_cfg["architecture"] if local or is_foreign else name,
                 weights_sha256=networks.weights_hash(network),
                 bundled=not published or inputs.input_size is not None,
                 weights=weights if len(found) > 1 else "",
                 pooling=networks.pooling_of(network),
                 head=", ".join(type(layer).__name__ for layer in _rebuilt_head(network)),
-                hub_commit="" if checkpoint else hub.commit_just_loaded(name),
-                guessed=inputs.unstated if checkpoint and not local else (),
+                hub_commit="" if is_the_users else hub.commit_just_loaded(name),
+                guessed=guessed,
             )
-            preprocessing = inputs.preprocessing(network)
+            preprocessing = inputs.preprocessing(network, stored_order)
             names = _class_names(network, source, checkpoint, published=published)
-            classifiers.append(cls(record, _open_up(name, network, preprocessing), preprocessing, names))
+            says_its_order = not is_the_users or inputs.channel_order or stored_order or is_foreign
+            unsure = guessed if says_its_order else (*guessed, _CHANNEL_ORDER)
+            backbone = _open_up(name, network, preprocessing)
+            classifiers.append(cls(record, backbone, preprocessing, names, is_the_users, unsure))
         return classifiers
 
     @classmethod
@@ -90,17 +102,29 @@ class Classifier:
         return self.backbone.reference.record if self.backbone.reference else None
 
     def save_weights(self, bundle_folder: Path) -> ModelRecord:
-        """As a timm folder that `--model` takes too. Returns the record that says so."""
+        """As a folder that `--model` takes too. Returns the record that says so."""
         network, preprocessing = self.backbone.network, self.preprocessing
         config: dict[str, Any] = {"label_names": self.names.labels}
+        if preprocessing.channel_order != "rgb":
+            config[_CHANNEL_ORDER] = preprocessing.channel_order
         head = _rebuilt_head(network)
         if isinstance(head, RebuiltHead):
             config[networks.ACTIVATION_KEY] = head.activation
         size = len(preprocessing.mean), preprocessing.height, preprocessing.width
         data_config = msgspec.structs.asdict(preprocessing) | {"input_size": size}
-        folder = str(bundle_folder / MODEL_FOLDER)
-        save_for_hf(network, folder, config, safe_serialization=True, data_config=data_config)
+        folder = bundle_folder / MODEL_FOLDER
+        if isinstance(network, Foreign):
+            folder.mkdir(exist_ok=True)
+            network.save(folder, config | {"pretrained_cfg": data_config})
+        else:
+            save_for_hf(network, str(folder), config, safe_serialization=True, data_config=data_config)
         return msgspec.structs.replace(self.record, bundled=True)
+
+
+def _guessed(inputs: InputSettings, network: Any, *, has_config: bool) -> tuple[str, ...]:
+    if isinstance(network, Foreign):
+        return tuple(name for name in inputs.unstated if name not in network.stated)
+    return () if has_config else inputs.unstated
 
 
 def _rebuilt_head(network: Any) -> nn.Sequential:

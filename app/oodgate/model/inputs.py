@@ -1,4 +1,4 @@
-"""What a network's input should be: as the user says, or else its checkpoint, or else its timm config."""
+"""What a network's input should be: as the user says, or else its checkpoint, or else its own config."""
 
 from typing import Annotated, Any
 
@@ -7,8 +7,9 @@ import timm
 from msgspec import Meta, Struct
 
 from oodgate.errors import ModelError
-from oodgate.imaging.preprocessing import CropMode, Interpolation, Preprocessing
+from oodgate.imaging.preprocessing import ChannelOrder, CropMode, Interpolation, Preprocessing
 from oodgate.model.checkpoint import Checkpoint
+from oodgate.model.foreign import Foreign
 
 _ONE_TO_THREE = Meta(min_length=1, max_length=3)
 _OTHER_NAMES = {
@@ -28,6 +29,7 @@ class InputSettings(Struct, frozen=True):
     crop_pct: Annotated[float, Meta(ge=0.1, le=2)] | None = None
     crop_mode: CropMode | None = None
     interpolation: Interpolation | None = None
+    channel_order: ChannelOrder | None = None
     bit_depth: int | None = None
 
     @classmethod
@@ -67,8 +69,11 @@ class InputSettings(Struct, frozen=True):
             )
         return height, width
 
-    def preprocessing(self, network: Any) -> Preprocessing:
-        config = timm.data.resolve_model_data_config(network)
+    def preprocessing(self, network: Any, stored_order: ChannelOrder | None = None) -> Preprocessing:
+        """timm has no place for the order of channels, so a folder keeps it apart."""
+        config = (
+            network.pretrained_cfg if isinstance(network, Foreign) else timm.data.resolve_model_data_config(network)
+        )
         channels, *usual_size = config["input_size"]
         channels = getattr(network, "in_chans", channels)
         if channels not in (1, 3):
@@ -83,6 +88,7 @@ class InputSettings(Struct, frozen=True):
             _for_each_channel(self.mean or config["mean"], channels),
             _for_each_channel(self.std or config["std"], channels),
             self.bit_depth,
+            channel_order=self.channel_order or stored_order or config.get("channel_order", "rgb"),
         )
 
 

@@ -16,6 +16,7 @@ _NUMBER_LAST = re.compile(r"(?P<name>.*?\S)(?P<mark>\s*+[:,;=]\s*+| *+\t\s*+)(?P
 _WORDNET = re.compile(r"(n\d{8})[\s,;:]+(\S.*)")
 _NAME_COLUMNS = "classname", "labelname", "name", "label", "class", "category", "classes", "labels", "names"
 _NUMBER_COLUMNS = "index", "idx", "id", "classid", "classindex", "labelid", "number"
+_HEADINGS = *_NAME_COLUMNS, *_NUMBER_COLUMNS, "path", "file", "filename", "image", "imageid"
 
 
 def read_labels(path: Path) -> ClassNames:
@@ -63,7 +64,10 @@ def _column_of_names(text: str, path: Path) -> list[str]:
     tables = [table_rows(text, delimiter) for delimiter in ",;\t"]
     rows = max(tables, key=lambda table: sum(len(row) > 1 for row in table))
     if len(rows) <= 1:
-        return [cell for row in rows for cell in row if cell]
+        cells = [cell for row in rows for cell in row if cell]
+        if 2 * sum(column_name(cell) in _HEADINGS for cell in cells) >= len(cells):
+            raise ModelError(f"{path} has only a line of headings, and no class names under it.")
+        return cells
     columns = _columns(rows)
     numbers = [heading for heading, cells in columns.items() if in_class_order(cells, cells)]
     texts = [heading for heading in columns if heading not in numbers]

@@ -1,4 +1,4 @@
-"""Creating timm networks with their real weights. Every path loads all of them or raises."""
+"""Creating networks with their real weights. Every path loads all of them or raises."""
 
 import hashlib
 import json
@@ -11,11 +11,12 @@ from typing import Any
 import timm
 import torch
 
-from oodgate.bundle.manifest import ModelRecord
+from oodgate.bundle.manifest import ModelRecord, form_of
 from oodgate.errors import ModelError
-from oodgate.model import folder, hub
+from oodgate.model import folder, from_onnx, from_torchvision, from_transformers, hub
 from oodgate.model.checkpoint import Checkpoint, refuse_other_formats
-from oodgate.model.weights import Architecture, WeightSet, network_with, weight_sets
+from oodgate.model.foreign import Foreign
+from oodgate.model.weights import Architecture, WeightSet, holds_the_body, network_with, weight_sets
 
 LOCAL = "local-dir:"
 ACTIVATION_KEY = "head_activation"  # in a model folder's config, where its head is one that timm cannot build
@@ -31,9 +32,9 @@ class _OtherWeightsError(ModelError):
 def timm_name(given: str) -> str:
     if timm.is_model(given) and not Path(given).is_file():
         return given
-    if Path(given).is_file():
+    if Path(given).is_file() and not _is_onnx(given):
         refuse_other_formats(Path(given))
-        raise ModelError(f"{given} is a file: give it as --checkpoint, and its timm architecture as --model.")
+        raise ModelError(f"{given} is a file: give it as --checkpoint, and its architecture as --model.")
     return LOCAL + given if Path(given).is_dir() else given
 
 
@@ -47,11 +48,26 @@ def with_own_weights(name: str, size: tuple[int, int] | None = None, *, from_hub
     if from_hub and not timm.is_model(name):
         name = hub.PREFIX + from_hub
     config = config_of(name)
+    path, activation = Path(name.removeprefix(LOCAL)), config.get(ACTIVATION_KEY, "none")
     with _explained(name):
+        if _is_onnx(name):
+            return from_onnx.network_from_file(path, size)
+        match folder.library_of(config):
+            case "onnx":
+                return from_onnx.network_in(path, config)
+            case "transformers":
+                return from_transformers.network_in(path, config)
+            case "torchvision":
+                saved = Checkpoint.read(folder.weights_in(path))
+                return from_torchvision.networks_in(config["architecture"], saved, size, activation, config)[0][1]
+        if from_torchvision.is_torchvisions(name) and not timm.is_model(name):
+            raise ModelError(f"{name} is torchvision's architecture. Give your weights as --checkpoint.")
         architecture = _architecture(name, size, {})
-        if ACTIVATION_KEY in config:
-            saved = Checkpoint.read(Path(name.removeprefix(LOCAL), folder.WEIGHTS))
-            return network_with(weight_sets(saved, architecture)[0], architecture, config[ACTIVATION_KEY])
+        if ACTIVATION_KEY in config or config.get("model_type") == folder.TIMM_IN_TRANSFORMERS:
+            saved = Checkpoint.read(folder.weights_in(path))
+            network = network_with(weight_sets(saved, architecture)[0], architecture, activation)
+            network.pretrained_cfg["label_names"] = from_transformers.names_in(config)
+            return network
         network = architecture.create(
             pretrained=True, pretrained_cfg_overlay={"hf_hub_id": from_hub} if from_hub else {}
         )
@@ -64,11 +80,22 @@ def with_own_weights(name: str, size: tuple[int, int] | None = None, *, from_hub
 def from_checkpoint(name: str, checkpoint: Checkpoint, size: tuple[int, int] | None, activation: str) -> dict[str, Any]:
     """A network for each distinct set of weights, by the set's name."""
     name = _as_trained(name, checkpoint)
-    with _explained(f"{name} with {checkpoint.path}"):
+    if _is_onnx(name) or folder.library_of(config_of(name)) != "timm":
+        raise ModelError(f"{name.removeprefix(LOCAL)} has its own weights. Leave out --checkpoint.")
+
+    def as_timms() -> list[tuple[str, Any]]:
         architecture = _architecture(name, size, _arguments_in(checkpoint, name))
         sets = weight_sets(checkpoint, architecture)
-        networks = [(weights.name, network_with(weights, architecture, activation)) for weights in sets]
-    distinct = {weights_hash(network): (name, network) for name, network in networks}
+        return [(weights.name, network_with(weights, architecture, activation)) for weights in sets]
+
+    with _explained(f"{name} with {checkpoint.path}"):
+        is_torchvisions = from_torchvision.is_torchvisions(name)
+        if is_torchvisions and timm.is_model(name):  # then the weights decide
+            is_torchvisions = not holds_the_body(checkpoint, _architecture(name, size, {}))
+        networks = (
+            from_torchvision.networks_in(name, checkpoint, size, activation, {}) if is_torchvisions else as_timms()
+        )
+    distinct = {(weights_hash(own), str(own.pretrained_cfg.get("arguments"))): (name, own) for name, own in networks}
     return dict(distinct.values())
 
 
@@ -93,13 +120,19 @@ def recorded(record: ModelRecord, bundled_at: Path) -> Any:
 
 
 def pooling_of(network: Any) -> str:
-    return timm.models.get_model_args(network).get("global_pool", "")
+    return "" if isinstance(network, Foreign) else timm.models.get_model_args(network).get("global_pool", "")
 
 
 def weights_hash(network: torch.nn.Module) -> str:
     """Of the tensors' contents alone, so that a timm release that renames layers does not void a bundle."""
+    if isinstance(network, from_onnx.OnnxNetwork):
+        return network.sha256
     tensors = (t.contiguous() for t in network.state_dict().values() if t.is_floating_point())
     return hashlib.sha256(b"".join(sorted(hashlib.sha256(t.numpy().data).digest() for t in tensors))).hexdigest()
+
+
+def _is_onnx(name: str) -> bool:
+    return form_of(name, "fp32") == "ONNX"
 
 
 def _with_hash(network: Any, record: ModelRecord) -> Any:
@@ -164,5 +197,7 @@ def _explained(source: str) -> Iterator[None]:
         raise
     except Exception as error:  # timm, torch and the hub client raise many types
         if isinstance(error, KeyError) and error.args == ("architecture",):
-            raise ModelError(f"{source} {folder.NOT_TIMM}") from error
+            raise ModelError(
+                f"{source} is a transformers model. Write it to a folder with save_pretrained, and give that."
+            ) from error
         raise ModelError(f"Cannot load {source}: {str(error)[:600] or type(error).__name__}") from error

@@ -16,6 +16,7 @@ from torch.nn import functional
 from oodgate.bundle.manifest import ModelRecord
 from oodgate.errors import ModelError
 from oodgate.model import hub, networks
+from oodgate.model.foreign import Foreign
 
 _LARGEST_SIDE = 224  # DINOv2 is published at 518, which has five times the patches
 
@@ -47,6 +48,8 @@ class Reference(nn.Module):
         """A local folder's weights are always saved at `bundled_at`."""
         name = networks.timm_name(given)
         network, local = networks.with_own_weights(name), name.startswith(networks.LOCAL)
+        if isinstance(network, Foreign):
+            raise ModelError(f"The reference must be a timm model, and {given} is not.")
         own_name = network.pretrained_cfg["architecture"] if local else name
         record = ModelRecord(
             own_name, networks.weights_hash(network), bundled=False, hub_commit=hub.commit_just_loaded(name)

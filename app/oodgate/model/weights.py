@@ -11,20 +11,20 @@ from torch import Tensor
 
 from oodgate.errors import ModelError
 from oodgate.model import heads
-from oodgate.model.checkpoint import SAVE_THE_WEIGHTS, Checkpoint
+from oodgate.model.checkpoint import EXPORT, SAVE_THE_WEIGHTS, Checkpoint
 
-_WRAPPERS = re.compile(r"(?<![^.])((module|_orig_mod)\.)+$")  # added by DataParallel, EMA and torch.compile
+_WRAPPERS = re.compile(r"(?<![^.])(module\.)+$")  # added by DataParallel and EMA
 _TRAINING_AIDS = re.compile(r"loss|criterion|teacher|metric|optimi[sz]er|(?<![^.])aux", re.IGNORECASE)
 _OTHER_LAYOUTS = {
-    "transformers": r"(embeddings|embedder)\.",
-    "torchvision": r"features\.(\d|conv0)|encoder_layer_0|trunk_output",
-    "efficientnet_pytorch": r"_conv_stem",
+    r"(embeddings|embedder)\.": "transformers' layout. Give the folder of save_pretrained as --model",
+    r"features\.(\d|conv0)|encoder_layer_0|trunk_output": "torchvision's layout. Give --model its name in torchvision",
+    r"_conv_stem": f"efficientnet_pytorch's layout. Run {EXPORT.format('model')}",
 }
 
 
 @dataclass(frozen=True)
 class Architecture:
-    name: str  # as timm.create_model takes it
+    name: str  # as its library takes it
     arguments: dict[str, Any]
 
     def create(self, **more: Any) -> Any:
@@ -54,16 +54,15 @@ class Architecture:
 @dataclass(frozen=True)
 class WeightSet:
     name: str  # where it is in the checkpoint
-    own: dict[str, Tensor]  # the network's tensors, by timm's names
+    own: dict[str, Tensor]  # the network's tensors, by its library's names
     beside: dict[str, Tensor]  # those of the module that wrapped it, which may hold its head
 
 
 def weight_sets(checkpoint: Checkpoint, architecture: Architecture) -> list[WeightSet]:
     """Every whole copy of the architecture's body. There are two where plain and averaged weights were saved."""
     tensors, body = checkpoint.tensors, architecture.body_keys
-    starts = [key.removesuffix(body[0]) for key in tensors if f".{key}".endswith(f".{body[0]}")]
-    missing = {prefix: [key for key in body if prefix + key not in tensors] for prefix in starts}
-    prefixes = [prefix for prefix in starts if not missing[prefix]]
+    missing = _missing_by_prefix(checkpoint, architecture)
+    prefixes = [prefix for prefix, keys in missing.items() if not keys]
     if not prefixes:
         raise _not_this_architecture(checkpoint, architecture, min(missing.values(), key=len, default=body))
 
@@ -75,6 +74,16 @@ def weight_sets(checkpoint: Checkpoint, architecture: Architecture) -> list[Weig
         name = _WRAPPERS.sub("", prefix).rstrip(".") or "top"
         sets.append(WeightSet(name, _under(prefix, tensors), _under(wrapper, outside)))
     return sets
+
+
+def holds_the_body(checkpoint: Checkpoint, architecture: Architecture) -> bool:
+    return [] in _missing_by_prefix(checkpoint, architecture).values()
+
+
+def _missing_by_prefix(checkpoint: Checkpoint, architecture: Architecture) -> dict[str, list[str]]:
+    tensors, body = checkpoint.tensors, architecture.body_keys
+    starts = [key.removesuffix(body[0]) for key in tensors if f".{key}".endswith(f".{body[0]}")]
+    return {prefix: [key for key in body if prefix + key not in tensors] for prefix in starts}
 
 
 def network_with(weights: WeightSet, architecture: Architecture, activation: str) -> Any:
@@ -118,7 +127,7 @@ def _head_layers(
     if heads.is_a_head(own + added, width):
         return own + added
     # A wrapper can leave the published last layer in place, and never call it.
-    published = bool(own) and own[-1].outputs == skeleton.pretrained_cfg["num_classes"]
+    published = bool(own) and own[-1].outputs == getattr(skeleton, "pretrained_cfg", {}).get("num_classes", 1000)
     if published and heads.is_a_head(added, width):
         return added
     if not own + added:
@@ -148,15 +157,17 @@ def _not_this_architecture(checkpoint: Checkpoint, architecture: Architecture, m
     path, name, keys = checkpoint.path, architecture.name, checkpoint.tensors
     if not keys:
         return ModelError(f"{path} holds no weights: {SAVE_THE_WEIGHTS}.")
-    for library, pattern in _OTHER_LAYOUTS.items():
-        if len(missing) > len(architecture.body_keys) / 2 and any(re.search(pattern, key) for key in keys):
-            return ModelError(
-                f"{path} holds weights in {library}'s layout, which timm's {name} cannot load: "
-                "convert them to timm's names, or fine-tune the timm model."
-            )
+    for pattern, layout in _OTHER_LAYOUTS.items():
+        is_own = any(re.search(pattern, key) for key in architecture.body_keys)
+        if (
+            not is_own
+            and len(missing) > len(architecture.body_keys) / 2
+            and any(re.search(pattern, key) for key in keys)
+        ):
+            return ModelError(f"{path} holds weights in {layout}.")
     return ModelError(
-        f"{path} does not hold timm's {name}, since it lacks {_some(missing)} and has {_some(keys)}: "
-        "give --model the name that timm.create_model was given."
+        f"{path} does not hold {name}, since it lacks {_some(missing)} and has {_some(keys)}: "
+        "give --model the name that timm or torchvision was given."
     )
 
 

@@ -67,7 +67,7 @@ def _describe(bundle: Bundle) -> dict[str, str]:
 
 def _guessed(model: ModelRecord) -> str:
     flags = ", ".join(f"--{name.replace('_', '-')}" for name in model.guessed)
-    return flags and f"{flags}: these are the architecture's usual ones. Give any that your training set otherwise"
+    return flags and f"{flags}: these are only the usual ones. Give any that your training set otherwise"
 
 
 def _taught(manifest: Manifest) -> str:
@@ -101,7 +101,9 @@ def _geometry(own: Preprocessing) -> str:
 
 def _scaling(own: Preprocessing) -> str:
     mean, std = (" ".join(f"{value:g}" for value in values) for values in (own.mean, own.std))
-    return f"mean {mean}, std {std}" + (f", {own.bit_depth}-bit data in 16-bit files" if own.bit_depth else "")
+    return f"{own.channel_order.upper()}, mean {mean}, std {std}" + (
+        f", {own.bit_depth}-bit data in 16-bit files" if own.bit_depth else ""
+    )
 
 
 def _accuracy(bundle: Bundle) -> str:

@@ -42,7 +42,7 @@ def replies(
     bundle = Bundle.open(options.bundle)
     judge = Judge(bundle)
     terms = judge.terms_for(asked.false_alarm_rate, asked.error_rate)
-    device = resolve_device(options.device, bundle.manifest.precision)
+    device = resolve_device(options.device, bundle.manifest.form)
     engine = checked_engine(bundle, Needs(device=device, images=len(files), bf16=options.bf16))
     with ProgressRunner(engine.backend) as runner:
         for path, outcome in runner.files(files, engine.reader(asked.top), title):

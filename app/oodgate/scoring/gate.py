@@ -36,7 +36,7 @@ class _Running:
 
     def __init__(self, bundle: Bundle, recipe: _Recipe) -> None:
         def load() -> Any:
-            device = resolve_device(recipe.device, bundle.manifest.precision)
+            device = resolve_device(recipe.device, bundle.manifest.form)
             return checked_engine(bundle, Needs(device=device, serving=True, bf16=recipe.bf16))
 
         # A new thread keeps torch's per-thread state apart from the caller's. After a fork, that state would hang.

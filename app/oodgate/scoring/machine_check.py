@@ -31,7 +31,7 @@ def findings(options: GateOptions, folder: Path | None) -> Iterator[tuple[str, s
     """Yields titled lines, each as soon as it is known. Raises where the machine is not fit."""
     files = spread(ImageSet.read(folder).paths, _MOST_IMAGES) if folder else PICTURES
     bundle = Bundle.open(options.bundle)
-    device = resolve_device(options.device, bundle.manifest.precision)
+    device = resolve_device(options.device, bundle.manifest.form)
     yield "Bundle", f"{bundle.manifest.id}, calibrated with {bundle.manifest.calibrated_with or 'an earlier release'}"
     engine = checked_engine(bundle, Needs(device=device, bf16=options.bf16))
     backend = engine.backend.record

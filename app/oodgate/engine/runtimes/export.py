@@ -1,6 +1,7 @@
 """A classifier's backbone as an OpenVINO model: exported, cached or quantised."""
 
 import contextlib
+import copy
 import hashlib
 import inspect
 import logging
@@ -9,6 +10,7 @@ import sys
 import warnings
 from importlib.metadata import version
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -18,30 +20,53 @@ from oodgate.bundle.reader import file_hash
 from oodgate.imaging.decode import Pixels
 from oodgate.model.backbone import Backbone
 from oodgate.model.classifier import Classifier
+from oodgate.model.foreign import Foreign
+from oodgate.model.from_onnx import OnnxNetwork
+from oodgate.model.onnx_graph import OnnxGraph
 from oodgate.model.reference import Reference
 from oodgate.model.samples import sample_pixels
-
-# OpenVINO and NNCF report usage as soon as they are imported. Where this import fails, both use a stub instead.
-sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
-import openvino  # noqa: E402
-
-core = openvino.Core()
-core.set_property({"ENABLE_MMAP": False})  # a file replaced under a mapping would crash the engine
-# The first read of a tensor sets up a C++ static and drops the GIL meanwhile. A second thread there would deadlock.
-_ = openvino.Tensor(openvino.Type.u8, [1]).data
+from oodgate.openvino_core import core, openvino
 
 _MODEL, _CHECKSUM = "model.xml", "sha256"
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 # These say where a network came from. Nor are hooks and children settings, and every module has those.
-_NOTES = "pretrained_cfg", "default_cfg", "_model_args", "pretrained_model_args", "had_one_logit", "record"
+_NOTES = (
+    "pretrained_cfg",
+    "default_cfg",
+    "_model_args",
+    "pretrained_model_args",
+    "had_one_logit",
+    "record",
+    "stated",
+    "graph",
+)
 _NOT_SETTINGS = {*vars(torch.nn.Module()), *_NOTES}
 
 
 def export(classifier: Classifier) -> Any:
-    example = sample_pixels(classifier.preprocessing, 1)
+    example, network = sample_pixels(classifier.preprocessing, 1), classifier.backbone.network
+    if not isinstance(network, OnnxNetwork):
+        return _converted(classifier.backbone, [example])
+    inner = network.graph.run(classifier.backbone.normalise(example))
+    return network.graph.within(_converted(_AroundTheGraph(classifier.backbone), [example, *inner]))
+
+
+def _converted(module: torch.nn.Module, examples: list[torch.Tensor]) -> Any:
     with warnings.catch_warnings(action="ignore"):  # it warns of the tensors that the backbone's hooks hand over
-        program = torch.export.export(classifier.backbone, (example,))
-        return openvino.convert_model(program, input=[(list(example.shape), openvino.Type.u8)])
+        program = torch.export.export(module, tuple(examples))
+        return openvino.convert_model(program, input=[(list(own.shape), own.numpy().dtype) for own in examples])
+
+
+class _AroundTheGraph(torch.nn.Module):
+    """A backbone with a gap for its ONNX graph, whose input is the first output here, and whose outputs are inputs."""
+
+    def __init__(self, backbone: Backbone) -> None:
+        super().__init__()
+        self.backbone = copy.deepcopy(backbone)
+
+    def forward(self, pixels: torch.Tensor, *from_the_graph: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        self.backbone.network.graph = SimpleNamespace(run=lambda _: from_the_graph)
+        return self.backbone.normalise(pixels), *self.backbone(pixels)
 
 
 def cached_export(classifier: Classifier) -> Any:
@@ -71,7 +96,7 @@ def quantise(classifier: Classifier, images: list[Pixels]) -> Any:
     reference = _names_before(last) - _names_before(own) if classifier.backbone.reference else set()
     left_exact = nncf.Scope(names=sorted(reference), validate=False)  # it is there for fine distinctions
     advanced, kind = nncf.AdvancedQuantizationParameters(), None
-    if any(isinstance(module, torch.nn.LayerNorm) for module in classifier.backbone.network.modules()):
+    if any(op.get_type_name() == "MVN" and op.get_friendly_name() not in reference for op in model.get_ops()):
         # A few channels of a transformer or a ConvNeXt are huge. SmoothQuant moves half of that into the weights.
         advanced.smooth_quant_alphas, kind = nncf.AdvancedSmoothQuantParameters(matmul=0.5), nncf.ModelType.TRANSFORMER
         processor = torch.cpu.get_capabilities()
@@ -110,7 +135,7 @@ def _key(classifier: Classifier) -> str:
     recipe = (
         classifier.preprocessing,
         [(name, type(module), _settings_of(module)) for name, module in backbone.named_modules() if name],
-        [Path(inspect.getfile(part)).read_bytes() for part in (Backbone, Reference)],
+        [Path(inspect.getfile(part)).read_bytes() for part in (Backbone, Reference, Foreign, OnnxNetwork, OnnxGraph)],
         [version(package) for package in ("openvino", "timm", "torch")],
     )
     digest = hashlib.sha256(_ADDRESS.sub("", repr(recipe)).encode())

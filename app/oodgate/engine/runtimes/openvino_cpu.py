@@ -8,7 +8,7 @@ from torch import Tensor
 
 from oodgate.engine.devices import CPU
 from oodgate.engine.runtimes.base import Encoded, Runtime
-from oodgate.engine.runtimes.export import core
+from oodgate.openvino_core import core
 from oodgate.processes import usable_cores
 
 

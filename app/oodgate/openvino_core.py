@@ -1,0 +1,12 @@
+"""OpenVINO, imported and set up in one place."""
+
+import sys
+
+# OpenVINO and NNCF report usage as soon as they are imported. Where this import fails, both use a stub instead.
+sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+import openvino as openvino  # noqa: E402
+
+core = openvino.Core()
+core.set_property({"ENABLE_MMAP": False})  # a file replaced under a mapping would crash the engine
+# The first read of a tensor sets up a C++ static and drops the GIL meanwhile. A second thread there would deadlock.
+_ = openvino.Tensor(openvino.Type.u8, [1]).data
