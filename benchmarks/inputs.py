@@ -96,6 +96,7 @@ class Inputs:
                 )
                 images = ["--images", options.fit_images or self.photo_folder(), "--holdout", "0.4"]
                 command = [*OODGATE, "fit", "--model", options.model, *source, *images, "--precision", precision]
+                command += [] if options.pretrained else ["--trust-images"]  # they give nearly every image one class
                 command += ["--reference", reference] if reference else []
                 subprocess.run(
                     list(map(str, [*command, "--only", "epa", "--out", out])), check=True, stdout=subprocess.DEVNULL

@@ -63,6 +63,7 @@ def test_names_that_hold_numbers_stay_whole(tmp_path, names):
         ("labels.txt", "0: a\n2: b", "count each class once"),
         ("labels.csv", "id,name\n0,a\n0,b", "count each class once"),
         ("labels.csv", "a,x\nb,y", "headed `name`"),
+        ("labels.csv", "id,name\r\n", "only a line of headings"),
         ("labels.json", '{"0": "a", "2": "b"}', "no gap"),
     ],
 )

@@ -71,7 +71,7 @@ def own_bundle(user):
     assert re.findall(r"[\d.]+% o[nf] \d+ labelled.*", said) == [
         "100.0% on 120 labelled calibration images, which are held out"
     ]
-    assert "Guessed" not in said
+    assert "Guessed        --channel-order:" in said
     return user.root / "bundle"
 
 
@@ -160,3 +160,52 @@ def test_evaluate_says_in_the_terminal_what_is_wrong(own_bundle, tmp_path):
         assert words in said
     by_class = json.loads((tmp_path / "out.json").read_text())["false_alarms_by_class"]
     assert [row["label"] for row in by_class if row["beyond_chance"]] == ["green"]
+
+
+@pytest.mark.parametrize(
+    ("trained_on", "labels", "options"),
+    [
+        ("bgr", True, "--channel-order bgr"),
+        ("0 to 255", False, "--mean 0 --std 0.00392157"),
+        ("bgr, 0 to 255", True, "--mean 0 --std 0.00392157 --channel-order bgr"),
+    ],
+)
+def test_another_scale_or_order_of_channels_is_found_and_its_options_mend_it(
+    user, tmp_path, trained_on, labels, options
+):
+    weights = torch.load(user.root / "one.pth")
+    first = weights["conv1.0.weight"]
+    weights["conv1.0.weight"] = (first.flip(1) if "bgr" in trained_on else first) / (255 if "255" in trained_on else 1)
+    torch.save(weights, tmp_path / "other.pth")
+    given = {"checkpoint": tmp_path / "other.pth", "images": labelled(tmp_path / "images", range(150), ["a", "b", "c"])}
+    (tmp_path / "labels.txt").write_text("a\nb\nc")
+    stated = [*(("--labels", tmp_path / "labels.txt") if labels else ()), *(() if "255" in trained_on else SCALING)]
+    said = fit(user, tmp_path / "out", *stated, **given, ok=False)
+    assert all(f"--{option.strip()}" in said for option in options.split("--")[1:]), said
+    assert "Accuracy       100.0%" in fit(user, tmp_path / "out", *stated, *options.split(), **given)
+    again = "fit", "--model", tmp_path / "out/model", "--images", given["images"], "--holdout", 0.5, "--only", "msp"
+    assert "Accuracy       100.0%" in oodgate(*again, "--duplicate-similarity", 1, "--out", tmp_path / "again").output
+
+
+def test_one_answer_for_nearly_every_image_stops_a_fit_that_has_no_labels(user, tmp_path):
+    images = folder_of(
+        tmp_path / "images", (encoded(Image.fromarray(tinted(seed)), "PNG") for seed in range(0, 450, 3))
+    )
+    assert "the class '0' to 150 of 150 images" in fit(user, tmp_path / "out", *SCALING, images=images, ok=False)
+    fit(user, tmp_path / "out", *SCALING, "--trust-images", images=images)
+
+
+def test_a_wrong_crop_is_found_and_the_guesses_are_named(user, tmp_path):
+    def off_centre(seed):
+        pixels = np.tile(tinted(seed + 1), (1, 5, 1))
+        pixels[:, :120] = pixels[:, -120:] = np.tile(tinted(seed), (1, 2, 1))[:, :120]
+        return encoded(Image.fromarray(pixels if seed % 2 else np.tile(tinted(seed), (1, 5, 1))), "PNG")
+
+    for number, name in enumerate(NAMES):
+        folder_of(tmp_path / "images" / name, map(off_centre, range(number, 150, 3)))
+    command = "fit", "--model", "test_resnet", "--checkpoint", user.root / "one.pth", "--images", tmp_path / "images"
+    command += *SCALING, "--labels", user.root / "labels.txt", "--holdout", 0.5, "--duplicate-similarity", 1
+    command += "--input-size", 64, "--only", "msp", "--out", tmp_path / "out"
+    assert "--crop-mode squash --crop-pct 1" in oodgate(*command, ok=False).output
+    said = oodgate(*command, "--crop-mode", "squash", "--crop-pct", 1).output
+    assert "Guessed        --interpolation, --channel-order:" in said

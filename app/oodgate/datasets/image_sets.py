@@ -45,7 +45,8 @@ class ImageSet:
         for path, label, *_ in entries:
             if label and labels.setdefault(path, (label,)) != (label,):
                 raise OodgateError(
-                    f"{self.source} labels {str(path)!r} both {labels[path][0]!r} and {label!r}. An image has one class."
+                    f"{self.source} labels {str(path)!r} both {labels[path][0]!r} and {label!r}. "
+                    "An image has one class."
                 )
         grouped = replace(self, groups={entry.path: entry.group for entry in entries if entry.group})
         if not labels:

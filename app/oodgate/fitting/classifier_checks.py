@@ -88,9 +88,8 @@ def check(
             "If the folders are its classes, give --labels."
         )
     elif agreement.is_guessing(labels, predicted):
-        raise ModelError(
-            f"The classifier loaded, but {agreement.accuracy(labels, predicted):.1%} is no better than guessing. {_CHECK}"
-        )
+        accuracy = agreement.accuracy(labels, predicted)
+        raise ModelError(f"The classifier loaded, but {accuracy:.1%} is no better than guessing. {_CHECK}")
 
 
 def _likely_labels(classifier: Classifier, sets: list[ImageSet], paths: list[Path]) -> Classes:

@@ -91,7 +91,8 @@ def from_checkpoint(name: str, checkpoint: Checkpoint, size: tuple[int, int] | N
     with _explained(f"{name} with {checkpoint.path}"):
         is_torchvisions = from_torchvision.is_torchvisions(name)
         if is_torchvisions and timm.is_model(name):  # then the weights decide
-            is_torchvisions = not holds_the_body(checkpoint, _architecture(name, size, {}))
+            has_its_aid = any("AuxLogits." in key for key in checkpoint.tensors)  # Inception's, which timm leaves out
+            is_torchvisions = has_its_aid or not holds_the_body(checkpoint, _architecture(name, size, {}))
         networks = (
             from_torchvision.networks_in(name, checkpoint, size, activation, {}) if is_torchvisions else as_timms()
         )
