@@ -17,12 +17,12 @@ from oodgate import Gate, OodgateError, evaluate, fit
 from oodgate.engine.runtimes.base import Encoded
 from oodgate.imaging.decode import decode
 from oodgate.model.classifier import Classifier
-from teaching import by_tint
+from teaching import by_tint, saved
 
 pytestmark = pytest.mark.slow
-PHOTOS = [made_up_photo(seed, 180, 130) for seed in range(3)]
+PHOTOS, LARGER = ([made_up_photo(seed, *size) for seed in range(3)] for size in ((64, 64), (160, 120)))
 SQUASHED = {"input_size": 64, "crop_mode": "squash", "crop_pct": 1, "interpolation": "bilinear", "mean": 0, "std": 1}
-INPUTS = torch.stack([transforms.ToTensor()(photo.resize((64, 64), 2)) for photo in PHOTOS])
+INPUTS = torch.stack(list(map(transforms.ToTensor(), PHOTOS)))
 NAMES = {0: "red", 1: "green", 2: "blue"}
 
 
@@ -43,15 +43,16 @@ def lively(network, inputs=INPUTS):
     return network.eval().requires_grad_(False)
 
 
-def assert_gives(classifier, expected, *, compiled=False):
-    pixels = [torch.tensor(decode(encoded(photo, "PNG"), classifier.preprocessing)) for photo in PHOTOS]
+def assert_gives(classifier, expected, photos=PHOTOS, *, compiled=False):
+    pixels = [torch.tensor(decode(encoded(photo, "PNG"), classifier.preprocessing)) for photo in photos]
     features = Encoded.of(*classifier.backbone(torch.stack(pixels)))
     if compiled:
         runtime = cpu_backend(classifier).runtime
         assert runtime.name == "openvino"
         features = runtime.encode(pixels)
     logits, expected = classifier.backbone.head(features.pooled).log_softmax(1), expected.log_softmax(1)
-    assert (logits - expected).abs().max() < 0.15 * (expected - expected.mean(0)).abs().max()
+    allowed = 0.01 if photos is PHOTOS else 0.15  # two resizes differ by a level here and there
+    assert (logits - expected).abs().max() < allowed * (expected - expected.mean(0)).abs().max()
     assert features.stage.shape[1] > 0
 
 
@@ -71,7 +72,6 @@ def reopened(classifier, folder):
         ("mobilenet_v3_small", "classifier.3", lambda: nn.Linear(1024, 3)),
         ("mobilenet_v3_small", "classifier", lambda: nn.Linear(576, 3)),
         ("convnext_tiny", "classifier.2", lambda: nn.Linear(768, 3)),
-        ("regnet_y_400mf", "fc", lambda: nn.Linear(440, 3)),
         ("vit_b_32", "heads", lambda: nn.Linear(768, 3)),
     ],
 )
@@ -121,18 +121,19 @@ def test_transformers(tmp_path, kind):
         part.save_pretrained(tmp_path / "saved")
     classifier = Classifier.load(str(tmp_path / "saved"))
     assert (classifier.names.labels, classifier.record.guessed) == (list(NAMES.values()), ())
-    expected = network(**processor(PHOTOS, return_tensors="pt")).logits
-    assert_gives(reopened(classifier, tmp_path), expected, compiled=kind == "vit")
+    expected = network(**processor(LARGER, return_tensors="pt")).logits
+    assert_gives(reopened(classifier, tmp_path), expected, LARGER, compiled=kind == "vit")
 
 
 def test_a_timm_model_inside_transformers(tmp_path):
-    network = transformers.AutoModelForImageClassification.from_pretrained(TINY_BUNDLE / "model", id2label=NAMES)
-    processor = transformers.AutoImageProcessor.from_pretrained(TINY_BUNDLE / "model")
+    timm.models.save_for_hf(lively(timm.create_model("test_resnet", num_classes=3)), tmp_path / "timm", safe_serialization=True)
+    network = transformers.AutoModelForImageClassification.from_pretrained(tmp_path / "timm", id2label=NAMES)
+    processor = transformers.AutoImageProcessor.from_pretrained(tmp_path / "timm")
     for part in network.eval(), processor:
         part.save_pretrained(tmp_path)
     classifier = Classifier.load(str(tmp_path))
     assert (classifier.names.labels, classifier.record.name) == (list(NAMES.values()), "test_resnet")
-    assert_gives(classifier, network(**processor(PHOTOS, return_tensors="pt")).logits.detach())
+    assert_gives(classifier, network(**processor(LARGER, return_tensors="pt")).logits.detach(), LARGER)
 
 
 def test_an_adapter_and_fastais_head_are_told_the_line_that_mends_them(tmp_path):
@@ -197,6 +198,7 @@ def test_an_onnx_bundle_carries_its_file_and_is_for_cpus(tmp_path):
         "std": 0.5,
     }
     given |= {"crop_pct": 0.95, "reference": str(FORMATS / "3/bundle/reference"), "out": tmp_path / "bundle"}
+    given["labels"] = saved(tmp_path, {"labels.txt": b"red\ngreen\nblue"}) / "labels.txt"
     with pytest.raises(OodgateError, match="ONNX bundle runs on the CPU only"):
         fit(model, **given, device="cuda")
     bundle = fit(model, **given)

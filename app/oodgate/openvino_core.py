@@ -5,6 +5,7 @@ import sys
 # OpenVINO and NNCF report usage as soon as they are imported. Where this import fails, both use a stub instead.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 import openvino as openvino  # noqa: E402
+import openvino.passes  # noqa: E402
 
 core = openvino.Core()
 core.set_property({"ENABLE_MMAP": False})  # a file replaced under a mapping would crash the engine
