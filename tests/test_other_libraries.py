@@ -72,6 +72,7 @@ def reopened(classifier, folder):
         ("mobilenet_v3_small", "classifier.3", lambda: nn.Linear(1024, 3)),
         ("mobilenet_v3_small", "classifier", lambda: nn.Linear(576, 3)),
         ("convnext_tiny", "classifier.2", lambda: nn.Linear(768, 3)),
+        ("mnasnet0_5", "classifier.1", lambda: nn.Linear(1280, 3)),
         ("vit_b_32", "heads", lambda: nn.Linear(768, 3)),
     ],
 )

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from oodgate.model.folder import CONFIG, WEIGHTS
 
+_MOST_PARTS = 10  # a module with more holds its blocks directly, as Inception does
 IMAGENET_INPUT = {
     "input_size": (3, 224, 224),
     "mean": (0.485, 0.456, 0.406),
@@ -94,6 +95,6 @@ def _channels(shape: Any) -> int:
 
 def _blocks(module: nn.Module) -> list[nn.Module]:
     children = list(module.children())
-    if isinstance(module, nn.Sequential | nn.ModuleList):
+    if isinstance(module, nn.Sequential | nn.ModuleList) or len(children) > _MOST_PARTS:
         return children
     return [block for child in children for block in _blocks(child)]

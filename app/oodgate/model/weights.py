@@ -115,7 +115,9 @@ def network_with(weights: WeightSet, architecture: Architecture, activation: str
         elif key in given and given[key].shape != tensor.shape:
             hint = " Give the --input-size that it was trained at." if "pos" in key else ""
             raise ValueError(f"{key} has the shape {list(given[key].shape)}, not {list(tensor.shape)}.{hint}")
-    network.load_state_dict(given)
+    state.clear()  # but for its note of each layer's version, which some layers ask for
+    state.update(given)
+    network.load_state_dict(state)
     return network
 
 
