@@ -265,8 +265,8 @@ def with_more(more):
         (written("model.pth", b"version https://git-lfs.github.com/spec/v1"), "Git LFS pointer"),
         (written("cut.pth", b"PK\x03\x04" + bytes(99)), "not a whole PyTorch checkpoint"),
         (lambda folder: saved(folder, torchvision.models.squeezenet1_1().state_dict()), "torchvision's layout"),
-        (lambda folder: saved(folder, {"vit.embeddings.cls_token": torch.ones(1)}), "transformers's layout"),
-        (lambda folder: saved(folder, timm.create_model("test_vit").state_dict()), "does not hold timm's test_resnet"),
+        (lambda folder: saved(folder, {"vit.embeddings.cls_token": torch.ones(1)}), "transformers' layout"),
+        (lambda folder: saved(folder, timm.create_model("test_vit").state_dict()), "does not hold test_resnet"),
         (lambda folder: saved(folder, resnet(0).state_dict()), "no last layer"),
         (lambda folder: saved(folder, resnet(layers=(2, 1, 1, 1)).state_dict()), "this architecture lacks: layer1.1"),
         (with_more({"adapter.weight": torch.ones(3, 1, 1, 1)}), "do not lead, one after another"),
@@ -286,5 +286,5 @@ def test_a_file_or_folder_that_is_no_timm_model_is_named(tmp_path):
     with pytest.raises(ModelError, match=r"has no config\.json"):
         Classifier.load(str(tmp_path))
     (tmp_path / "config.json").write_text('{"model_type": "vit", "image_size": 224}')
-    with pytest.raises(ModelError, match="is a transformers model"):
+    with pytest.raises(ModelError, match="no file named model.safetensors"):
         Classifier.load(str(tmp_path))
