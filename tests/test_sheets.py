@@ -106,6 +106,12 @@ def test_ids_that_two_folders_hold_are_refused(tmp_path):
         ImageSet.read(tmp_path / "labels.csv")
 
 
+def test_a_path_that_is_not_there_is_not_taken_for_another_image_of_its_name(tmp_path):
+    saved(tmp_path, {"train/1.jpg": b"", "list.csv": b"validation/1.jpg,cat"})
+    with pytest.raises(OodgateError, match="lists no file that exists"):
+        ImageSet.read(tmp_path / "list.csv")
+
+
 def test_labels_that_go_unused_are_mentioned(folder, caplog):
     pd.DataFrame({"file": FILES, "species": list("uvwxyz")}).to_csv(folder / "metadata.csv", index=False)
     (folder / "truth.csv").write_text("0001.jpg,cat")

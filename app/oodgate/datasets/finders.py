@@ -10,7 +10,8 @@ from oodgate.errors import OodgateError
 
 _IMAGE_NAME = re.compile(r"(.+)\.(jpe?g|png|webp|avif|hei[cf]|gif|bmp|tiff?)", re.IGNORECASE)
 _MOST_FOLDERS = 100
-_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # Label Studio puts it before a file's own name
+# What Label Studio puts before a file's own name. Any other path that is not there may mean another image of that name.
+_UPLOADED = re.compile(r"^/data/(upload/\d+/([0-9a-f]{8}-)?|local-files/\?d=(.*/)?)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +33,8 @@ class Finder:
         return self.folder / (names[0] if names else os.path.expanduser(cell.replace("\\", "/")))  # noqa: PTH111 - never raises
 
     def _named(self, cell: str) -> list[str]:
-        name = re.split(r"[/\\]", cell)[-1]
-        return self.by_name.get(name) or self.by_name.get(_UPLOAD_PREFIX.sub("", name), [])
+        whole_name = cell.rpartition("/")[2] if _UPLOADED.match(cell) else cell
+        return self.by_name.get(whole_name) or self.by_name.get(_UPLOADED.sub("", cell), [])
 
 
 def by_path_from(folder: Path) -> Finder:

@@ -102,8 +102,7 @@ def _files_found(tables: dict[str, list[list[str]]], finders: Iterable[Finder]) 
             # Numbered files would match pandas's row numbers too, and those have no heading.
             weight = 0.5 if finder.by_name and column_name(cells[0]) in ("", "unnamed0") else 1
             if count := sum(map(finder.finds, set(cells))):
-                # A name ends its whole line too, so the reading with more columns wins a tie.
-                found[_Layout(delimiter, column, finder)] = weight * count + bool(finder.by_name) * column / 100
+                found[_Layout(delimiter, column, finder)] = weight * count
     return found
 
 
