@@ -89,6 +89,7 @@ def test_a_classifier_with_no_names_takes_the_sheets(folder, columns):
     [
         ({"first": LABELS, "second": LABELS}, "could be any of 'first', 'second'"),
         (ONE_HOT.assign(cat=1), "An image has one class"),
+        (ONE_HOT.assign(cat=[0, 1, 0, "#N/A", 0, 0]), "holds '#N/A'"),
         (ONE_HOT.rename(columns={"dog": "dgo"}), "No class is named 'dgo'"),
         ({"choice": LABELS.replace("dog", "wolf")}, "No class is named 'wolf'"),
     ],
