@@ -8,6 +8,7 @@ const rowOf = (card) => Number(card.dataset.row);
 const addressOf = (path) => `${path}${location.search}`; // which holds the token
 const focusOn = (card) => card?.querySelector(".picture").focus();
 const MOST_CLASSES_NAMED = 12;
+const LEAST_GROUP = 3; // a pair only stands side by side among the others
 
 function newCard({ row, name, nearest, cause }) {
   const card = fromTemplate("card");
@@ -27,8 +28,8 @@ function newGroup(title, images) {
 }
 
 function drawScreen({ groups, classes, action, advice, enough }) {
-  const alike = groups.filter((group) => group.length > 1).map((group) => newGroup(`${group.length} alike`, group));
-  const others = groups.filter((group) => group.length === 1).flat();
+  const alike = groups.filter((group) => group.length >= LEAST_GROUP).map((group) => newGroup(`${group.length} alike`, group));
+  const others = groups.filter((group) => group.length < LEAST_GROUP).flat();
   byId("groups").replaceChildren(...alike, ...(others.length ? [newGroup("Others", others)] : []));
   const more = classes.length > MOST_CLASSES_NAMED ? ` and ${classes.length - MOST_CLASSES_NAMED} more` : "";
   const named = classes.slice(0, MOST_CLASSES_NAMED).join(", ");
