@@ -24,7 +24,7 @@ from oodgate.options import ReviewOptions
 from oodgate.reviewing.for_teaching import ForTeaching
 from oodgate.reviewing.interview import SCREEN
 
-_SCREENS, _MANY_ANSWERS, _RUNS = 5, 5000, 7
+_SCREENS, _MANY_ANSWERS, _RUNS = 5, 5000, 25
 
 
 def timed[T](work: Callable[[], T]) -> tuple[float, T]:
@@ -45,8 +45,8 @@ def answers_for(paths: list[Path]) -> dict[Path, Answer]:
     return {path: Answer(int(path.stem) % 10 != 0) for path in paths}
 
 
-def measure(bundle: Path, folder: Path) -> Path:
-    """Prints the times for the traffic in a folder, and returns the last bundle that it taught."""
+def measure(bundle: Path, folder: Path, files: list[Path]) -> None:
+    """Prints the times for the traffic in a folder. `files` are for timing the gate itself."""
     images, answers, out = folder / "traffic", folder / "answers.csv", folder / "taught"
     options = ReviewOptions(bundle, images=images, answers=answers)
     first, _ = timed(lambda: ForTeaching(Bundle.open(bundle), options))
@@ -62,7 +62,7 @@ def measure(bundle: Path, folder: Path) -> Path:
         review.answers.write(answers_for(more))
         seconds, _ = timed(lambda: oodgate.teach(bundle, images=images, answers=answers, out=out, force=True))
         print(f"  {seconds:.1f} s to teach {len(review.answers.read()):,} answers", flush=True)
-    return out
+        cost_in_service(bundle, out, files)
 
 
 def cost_in_service(old: Path, new: Path, files: list[Path]) -> None:
@@ -87,7 +87,7 @@ def main() -> None:
     for size in options.sizes:
         with tempfile.TemporaryDirectory() as folder:
             make_traffic(photos, size, Path(folder, "traffic"))
-            cost_in_service(options.bundle, measure(options.bundle, Path(folder)), files[:100])
+            measure(options.bundle, Path(folder), files[:40])
 
 
 if __name__ == "__main__":

@@ -127,7 +127,9 @@ def test_transformers(tmp_path, kind):
 
 
 def test_a_timm_model_inside_transformers(tmp_path):
-    timm.models.save_for_hf(lively(timm.create_model("test_resnet", num_classes=3)), tmp_path / "timm", safe_serialization=True)
+    timm.models.save_for_hf(
+        lively(timm.create_model("test_resnet", num_classes=3)), tmp_path / "timm", safe_serialization=True
+    )
     network = transformers.AutoModelForImageClassification.from_pretrained(tmp_path / "timm", id2label=NAMES)
     processor = transformers.AutoImageProcessor.from_pretrained(tmp_path / "timm")
     for part in network.eval(), processor:

@@ -1,5 +1,6 @@
 """The one vector of an image that teaching works on."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -27,9 +28,14 @@ class View(NamedTuple):
         """Returns a row of length 1 for each image."""
         kinds = _kinds(x, self.stage_spread)
         centres = self.centre.split([kind.shape[1] for kind in kinds])
-        parts = zip(_WEIGHTS, kinds, centres, strict=True)
-        return functional.normalize(
-            torch.cat([weight * functional.normalize(kind - centre) for weight, kind, centre in parts], 1)
+        parts = [
+            (weight, kind - centre)
+            for weight, kind, centre in zip(_WEIGHTS, kinds, centres, strict=True)
+            if len(centre)
+        ]
+        length = math.hypot(*(weight for weight, _ in parts))
+        return torch.cat(
+            [part / part.norm(dim=1, keepdim=True).clamp_(min=1e-12).mul_(length / w) for w, part in parts], 1
         )
 
 

@@ -54,7 +54,9 @@ def export(classifier: Classifier) -> Any:
 def _converted(module: torch.nn.Module, examples: list[torch.Tensor]) -> Any:
     with warnings.catch_warnings(action="ignore"):  # it warns of the tensors that the backbone's hooks hand over
         program = torch.export.export(module, tuple(examples))
-        return openvino.convert_model(program, input=[(list(own.shape), openvino.Type(own.numpy().dtype)) for own in examples])
+        return openvino.convert_model(
+            program, input=[(list(own.shape), openvino.Type(own.numpy().dtype)) for own in examples]
+        )
 
 
 class _AroundTheGraph(torch.nn.Module):
