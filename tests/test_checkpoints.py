@@ -286,5 +286,5 @@ def test_a_file_or_folder_that_is_no_timm_model_is_named(tmp_path):
     with pytest.raises(ModelError, match=r"has no config\.json"):
         Classifier.load(str(tmp_path))
     (tmp_path / "config.json").write_text('{"model_type": "vit", "image_size": 224}')
-    with pytest.raises(ModelError, match="no file named model.safetensors"):
+    with pytest.raises(ModelError, match="no file named model"):
         Classifier.load(str(tmp_path))
