@@ -67,7 +67,7 @@ def fit(user, out, *options, checkpoint="one.pth", images=None, ok=True):
 @pytest.fixture(scope="module")
 def own_bundle(user):
     said = fit(user, user.root / "bundle", *SCALING, "--labels", user.root / "labels.txt", checkpoint="two.pth")
-    assert "Using the weights in state_dict. " in said
+    assert "Using the weights in state_dict, " in said
     assert re.findall(r"[\d.]+% o[nf] \d+ labelled.*", said) == [
         "100.0% on 120 labelled calibration images, which are held out"
     ]

@@ -161,9 +161,8 @@ def test_the_folders_of_a_running_server_teach_it_though_it_evicts(week, tmp_pat
         names = [reply.resembles for reply in send(range(6000, 6030))]
         assert set(names) == {"haze", None}
 
-        with reviewing(week.taught.path, tmp_path / "kept", answers) as (address, _):
-            root, _, query = address.partition("?")
-            http = httpx.Client(base_url=root, params=query, timeout=60)
+        with reviewing(week.taught.path, tmp_path / "kept", answers) as (address, _), httpx.Client(timeout=60) as http:
+            http.base_url, _, http.params = address.partition("?")
             rows = [card["row"] for group in http.post("screen", json=[]).json()["groups"] for card in group]
             send(range(6030, 6200))
             http.post("answers", json=[{"row": row, "belongs": False} for row in rows]).raise_for_status()

@@ -4,9 +4,11 @@ import dataclasses
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
 from oodgate.datasets import agreement
 from oodgate.datasets.agreement import Classes
+from oodgate.datasets.files import spread
 from oodgate.datasets.image_sets import ImageSet
 from oodgate.datasets.labelling import labels_of, names_from_folders
 from oodgate.errors import ModelError
@@ -75,13 +77,11 @@ def check(
 ) -> None:
     """Raises where the answers or the labels show that the classifier is set up wrongly."""
     if problem := agreement.wrong_order(classifier.names.labels, labels, predicted):
-        raise ModelError(problem)
+        raise ModelError(_if_channels_explain_it(classifier, paths, labels, predicted) + problem)
     has_labels = bool((labels != UNLABELLED).any())
     refuse_a_worse_set_up(
         classifier, paths, labels if has_labels else _likely_labels(classifier, sets, paths), predicted
     )
-    if classifier.is_the_users and not trusted:
-        _refuse_one_answer(classifier, labels, predicted)
     if not has_labels:
         warn(
             "The classifier's answers cannot be checked: no folder or label names a class, or agrees with its answers. "
@@ -90,6 +90,22 @@ def check(
     elif agreement.is_guessing(labels, predicted):
         accuracy = agreement.accuracy(labels, predicted)
         raise ModelError(f"The classifier loaded, but {accuracy:.1%} is no better than guessing. {_CHECK}")
+    if classifier.is_the_users and not trusted:
+        _refuse_one_answer(classifier, labels, predicted)
+
+
+def _if_channels_explain_it(classifier: Classifier, paths: list[Path], labels: Classes, predicted: Classes) -> str:
+    """Where colour tells classes apart, swapped channels look just like swapped names."""
+    if "channel_order" not in classifier.unsure:
+        return ""
+    rows = spread(np.flatnonzero(labels != UNLABELLED).tolist(), SAMPLE_IMAGES)
+    as_bgr = answers_with(
+        classifier, replace(classifier.preprocessing, channel_order="bgr"), [paths[row] for row in rows]
+    )
+    renamed = agreement.reordered(labels, agreement.better_order(labels, predicted))
+    if (as_bgr == labels[rows]).mean() < (renamed == predicted)[rows].mean() - 0.05:
+        return ""
+    return "If it was trained on OpenCV's images, give --channel-order bgr, which makes it right. If not:\n"
 
 
 def _likely_labels(classifier: Classifier, sets: list[ImageSet], paths: list[Path]) -> Classes:
