@@ -6,10 +6,10 @@ The traffic is made from the given images by cropping. Every tenth is said not t
 """
 
 import argparse
+import functools
 import itertools
 import statistics
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -17,6 +17,7 @@ import numpy as np
 from PIL import Image
 
 import oodgate
+from benchmarks.ways_in import seconds_for
 from oodgate.bundle.reader import Bundle
 from oodgate.datasets.answers_file import Answer
 from oodgate.datasets.files import image_files
@@ -25,12 +26,6 @@ from oodgate.reviewing.for_teaching import ForTeaching
 from oodgate.reviewing.interview import SCREEN
 
 _SCREENS, _MANY_ANSWERS, _RUNS = 5, 5000, 25
-
-
-def timed[T](work: Callable[[], T]) -> tuple[float, T]:
-    started = time.perf_counter()
-    result = work()
-    return time.perf_counter() - started, result
 
 
 def make_traffic(photos: list[Image.Image], count: int, folder: Path) -> None:
@@ -49,18 +44,17 @@ def measure(bundle: Path, folder: Path, files: list[Path]) -> None:
     """Prints the times for the traffic in a folder. `files` are for timing the gate itself."""
     images, answers, out = folder / "traffic", folder / "answers.csv", folder / "taught"
     options = ReviewOptions(bundle, images=images, answers=answers)
-    first, _ = timed(lambda: ForTeaching(Bundle.open(bundle), options))
-    again, review = timed(lambda: ForTeaching(Bundle.open(bundle), options))
+    start = functools.partial(ForTeaching, Bundle.open(bundle), options)
+    first, again, review = seconds_for(start), seconds_for(start), start()
     print(f"{len(review.seen.paths):,} images: {first:.1f} s to start, and {again:.1f} s to start again")
     screens = []
     for _ in range(_SCREENS):
-        seconds, questions = timed(lambda: review.questions(SCREEN))
-        review.answers.write(answers_for([review.seen.paths[row] for row in questions.rows]))
-        screens.append(seconds)
+        screens.append(seconds_for(lambda: review.questions(SCREEN)))
+        review.answers.write(answers_for([review.seen.paths[row] for row in review.questions(SCREEN).rows]))
     print(f"  at most {max(screens):.2f} s between screens")
     for more in [], review.seen.paths[:_MANY_ANSWERS]:
         review.answers.write(answers_for(more))
-        seconds, _ = timed(lambda: oodgate.teach(bundle, images=images, answers=answers, out=out, force=True))
+        seconds = seconds_for(lambda: oodgate.teach(bundle, images=images, answers=answers, out=out, force=True))
         print(f"  {seconds:.1f} s to teach {len(review.answers.read()):,} answers", flush=True)
         cost_in_service(bundle, out, files)
 
@@ -72,7 +66,7 @@ def cost_in_service(old: Path, new: Path, files: list[Path]) -> None:
             "in batches": lambda gate: list(gate.predict_many(files)),
         }
         for name, run in ways.items():
-            ratios = [timed(lambda: run(after))[0] / timed(lambda: run(before))[0] for _ in range(_RUNS)]  # noqa: B023
+            ratios = [seconds_for(lambda: run(after)) / seconds_for(lambda: run(before)) for _ in range(_RUNS)]  # noqa: B023
             print(f"  taught over untaught time, {name}: {statistics.median(ratios):.3f}")
 
 

@@ -28,15 +28,10 @@ class View(NamedTuple):
         """Returns a row of length 1 for each image."""
         kinds = _kinds(x, self.stage_spread)
         centres = self.centre.split([kind.shape[1] for kind in kinds])
-        parts = [
-            (weight, kind - centre)
-            for weight, kind, centre in zip(_WEIGHTS, kinds, centres, strict=True)
-            if len(centre)
-        ]
-        length = math.hypot(*(weight for weight, _ in parts))
-        return torch.cat(
-            [part / part.norm(dim=1, keepdim=True).clamp_(min=1e-12).mul_(length / w) for w, part in parts], 1
-        )
+        parts = [part for part in zip(_WEIGHTS, kinds, centres, strict=True) if part[2].numel()]
+        length = math.hypot(*(weight for weight, _, _ in parts))
+        scaled = [weight / length * functional.normalize(kind - centre) for weight, kind, centre in parts]
+        return torch.cat(scaled, 1)
 
 
 def _kinds(x: Features, stage_spread: Tensor) -> list[Tensor]:

@@ -45,12 +45,13 @@ def _one_hot(
     ticks = {
         heading: [_TICKS[cell.casefold()] for cell in cells]
         for heading, cells in columns.items()
-        if {cell.casefold() for cell in cells} <= _TICKS.keys() and column_name(heading) != "unlabeled"  # Roboflow's
+        if {cell.casefold() for cell in cells} <= _TICKS.keys()
+        and (is_class(heading) or column_name(heading) != "unlabeled")  # Roboflow's
     }
     named = list(filter(is_class, columns))
-    for heading in (heading for heading in named if heading not in ticks):
-        odd = next(cell for cell in columns[heading] if cell.casefold() not in _TICKS)
-        raise OodgateError(f"The column of the class {heading!r} holds {odd[:40]!r}, and takes only 0 and 1.")
+    for heading in named:
+        if odd := [cell for cell in columns[heading] if cell.casefold() not in _TICKS]:
+            raise OodgateError(f"The column of the class {heading!r} holds {odd[0][:40]!r}, and takes only 0 and 1.")
     # A column that names no class is one of them all the same, if it is ticked only where none of them is.
     is_taken = list(map(any, zip(*(ticks[heading] for heading in named), strict=True))) or [False] * len(entries)
     used = [h for h in ticks if h in named or not any(map(all, zip(ticks[h], is_taken, strict=True)))]

@@ -8,12 +8,13 @@ import numpy as np
 import torch
 
 from oodgate.bundle.manifest import AUTO, TAUGHT
+from oodgate.bundle.memory import Lesson
 from oodgate.bundle.reader import Bundle
 from oodgate.bundle.table import Array
 from oodgate.datasets.traffic import was_kept_for_its_score
 from oodgate.engine.stored_detectors import load_detector
 from oodgate.predictions.judge import Judge
-from oodgate.teaching.course import MOST_LESSONS, Course, Syllabus, auto_scores_of
+from oodgate.teaching.course import MOST_LESSONS, Course, Syllabus
 from oodgate_detectors.calibration import REPEATS_A_FIT_IMAGE
 from oodgate_detectors.catch import chances_of_being_unknown, share_caught
 from oodgate_detectors.learning import UNKNOWN, Learnt
@@ -45,14 +46,13 @@ def rejected_before(course: Course) -> Array:
     bundle, seen = course.bundle, course.seen
     name, scores = TAUGHT if bundle.manifest.detector == TAUGHT else AUTO, seen.scores
     if isinstance(taught := load_detector(bundle, name), Taught):
-        scores = _left_out_where_taught(course, taught, {one.id: one.left_out_score for one in course.memory.lessons})
+        scores = _left_out_where_taught(course, taught, course.memory.lessons)
     return bundle.table.calibration(name).threshold(bundle.manifest.promise.false_alarm_rate).rejects(scores.numpy())
 
 
 def changes_from(course: Course, syllabus: Syllabus, learnt: Learnt, before: Array, new: Bundle) -> Changes:
     lessons, seen, judge = syllabus.lessons, course.seen, Judge(new)
-    left_out = learnt.left_out.score(course.auto, auto_scores_of(lessons)).tolist()
-    scores = _left_out_where_taught(course, learnt.detector, {x.id: s for x, s in zip(lessons, left_out, strict=True)})
+    scores = _left_out_where_taught(course, learnt.detector, lessons)
     after = judge.threshold.rejects(scores.numpy())
     fair = course.is_traffic.numpy() & ~np.array(list(map(was_kept_for_its_score, seen.paths)))
 
@@ -90,7 +90,8 @@ def changes_from(course: Course, syllabus: Syllabus, learnt: Learnt, before: Arr
     return Changes(caught, contradicted, lines)
 
 
-def _left_out_where_taught(course: Course, taught: Taught, left_out: dict[int, float]) -> torch.Tensor:
+def _left_out_where_taught(course: Course, taught: Taught, lessons: list[Lesson]) -> torch.Tensor:
+    left_out = {lesson.id: lesson.left_out_score for lesson in lessons}
     scores = taught.score_vectors(course.seen.vectors, course.seen.scores).tolist()
     return torch.tensor([left_out.get(number, score) for number, score in zip(course.seen.ids, scores, strict=True)])
 

@@ -55,7 +55,7 @@ def teach(options: TeachOptions) -> TaughtBundle:
         before = rejected_before(course)
         new = _saved(old, learnt.detector, table, memory)
         refuse_if_unfit(new)
-        changes = changes_from(course, syllabus, learnt, before, new)
+        changes = changes_from(course, replace(syllabus, lessons=lessons), learnt, before, new)
     saved = SavedBundle.of(Bundle.open(options.out, verify=False))
     description = changes.description() | {"Bundle": f"{saved.id}, in {saved.path}"}
     return TaughtBundle(**vars(replace(saved, description=description)), changes=changes)
