@@ -1,5 +1,6 @@
 """What a detector sees of a batch of images."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -49,3 +50,18 @@ class Features:
     @cached_property
     def unit(self) -> Tensor:
         return functional.normalize(self.pooled)
+
+    @cached_property
+    def reference_unit(self) -> Tensor:
+        return functional.normalize(self.reference)
+
+    def once(self, function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
+        """Returns the function's result, which is kept for other detectors that ask with the very same tensors."""
+        key = function, *tensors
+        if key not in self._results:
+            self._results[key] = function(*tensors)
+        return self._results[key]
+
+    @cached_property
+    def _results(self) -> dict[object, Tensor]:
+        return {}

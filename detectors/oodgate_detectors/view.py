@@ -35,5 +35,5 @@ class View(NamedTuple):
 
 
 def _kinds(x: Features, stage_spread: Tensor) -> list[Tensor]:
-    reference = functional.normalize(x.reference) if x.reference.numel() else x.pooled[:, :0]
+    reference = x.reference_unit if x.reference.numel() else x.pooled[:, :0]
     return [x.unit, x.stage / stage_spread, reference]

@@ -12,7 +12,7 @@ from torch.nn import functional
 from oodgate_detectors.detector import Detector
 from oodgate_detectors.features import Features
 from oodgate_detectors.fitset import FitSet
-from oodgate_detectors.methods.mahalanobis import Mahalanobis
+from oodgate_detectors.methods.mahalanobis import Mahalanobis, whitened
 from oodgate_detectors.methods.mahalanobis_plus import MahalanobisPlus
 
 
@@ -33,7 +33,7 @@ class Cosine(Detector):
 
     def directions(self, x: Features) -> Tensor:
         """Whitened, and of length 1."""
-        return functional.normalize((self._unit(x) - self.mean) @ self.whitener)
+        return x.once(functional.normalize, x.once(whitened, self._unit(x), self.mean, self.whitener))
 
     def score(self, x: Features) -> Tensor:
         return -(self.directions(x) @ self.centres.T).amax(1)
@@ -62,4 +62,4 @@ class ReferenceCosine(Cosine):
 
     @staticmethod
     def _unit(x: Features) -> Tensor:
-        return functional.normalize(x.reference)
+        return x.reference_unit

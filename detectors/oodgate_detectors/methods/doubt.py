@@ -47,9 +47,8 @@ class Doubt(Detector):
             return x.logits  # probabilities alone would round to ties
         votes = _SOFTMAX_WEIGHT * x.log_p.exp() + self.kernel.values(x)[:, :-1]
         if self.stage:
-            by_class = self.stage.by_class
-            white = (self.stage.overall.unit(x) - by_class.mean) @ by_class.whitener
-            votes = votes + functional.normalize(white) @ functional.normalize(by_class.centres).T
+            centres = functional.normalize(self.stage.by_class.centres)
+            votes = votes + functional.normalize(self.stage.white(x)) @ centres.T
         if self.reference:
             votes = votes + _REFERENCE_WEIGHT * self.reference.values(x)[:, :-1]
         return votes

@@ -50,7 +50,7 @@ class Kernel(Detector):
 
     def values(self, x: Features) -> Tensor:
         """Near 1 for the class that an image is plainly of, and near 0 for the rest."""
-        return _similarities(self.space.directions(x), self.landmarks) @ self.coefficients
+        return x.once(_values, self.space.directions(x), self.landmarks, self.coefficients)
 
     def score(self, x: Features) -> Tensor:
         values = self.values(x)
@@ -61,6 +61,10 @@ class ReferenceKernel(Kernel):
     """The same, on the reference encoder's features."""
 
     name, space_method = "reference-kernel", ReferenceCosine
+
+
+def _values(directions: Tensor, landmarks: Tensor, coefficients: Tensor) -> Tensor:
+    return _similarities(directions, landmarks) @ coefficients
 
 
 def _similarities(directions: Tensor, landmarks: Tensor) -> Tensor:

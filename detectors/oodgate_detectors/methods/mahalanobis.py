@@ -37,8 +37,11 @@ class Mahalanobis(Detector):
         whitener = moments.whitener(moments.about_classes(class_means), shrinkage)
         return cls(moments.mean, whitener, (class_means[known] - moments.mean) @ whitener)
 
-    def distance(self, rows: Tensor) -> Tensor:
-        white = (rows - self.mean) @ self.whitener
+    def white(self, x: Features, rows: Tensor) -> Tensor:
+        """`rows` are a view of x."""
+        return x.once(whitened, rows, self.mean, self.whitener)
+
+    def distance(self, white: Tensor) -> Tensor:
         # The expanded square finds the nearest centre quickly, but cancels too much to be the distance.
         nearest = (white @ self.centres.T - self._half_squared_norms).argmax(1)
         return (white - self.centres[nearest]).square().sum(1)
@@ -48,4 +51,8 @@ class Mahalanobis(Detector):
         return self.centres.square().sum(1) / 2
 
     def score(self, x: Features) -> Tensor:
-        return self.distance(x.pooled)
+        return self.distance(self.white(x, x.pooled))
+
+
+def whitened(rows: Tensor, mean: Tensor, whitener: Tensor) -> Tensor:
+    return (rows - mean) @ whitener

@@ -35,4 +35,4 @@ class MahalanobisPlus(Mahalanobis):
         return cls.around(means, counts[:, 0] + prior > 0, moments, data.options.shrinkage)
 
     def score(self, x: Features) -> Tensor:
-        return self.distance(x.unit)
+        return self.distance(self.white(x, x.unit))

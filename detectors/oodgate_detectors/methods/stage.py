@@ -11,7 +11,7 @@ from torch.nn import functional
 from oodgate_detectors.detector import Detector
 from oodgate_detectors.features import Features
 from oodgate_detectors.fitset import FitSet
-from oodgate_detectors.methods.mahalanobis import Mahalanobis
+from oodgate_detectors.methods.mahalanobis import Mahalanobis, whitened
 
 
 class _StageDetector(Detector):
@@ -46,17 +46,17 @@ class StageDistance(_StageDetector):
     @classmethod
     def fit(cls, data: FitSet) -> Self:
         spread = floored(data.sample(4096).stage.std(0))
-        moments = data.moments(lambda x: functional.normalize(x.stage / spread))
+        moments = data.moments(lambda x: _unit(x.stage, spread))
         return cls(spread, moments.mean, moments.whitener(moments.principal, data.options.shrinkage))
 
     def score(self, x: Features) -> Tensor:
-        return self.distance(self.unit(x)).log()
+        return self.distance(x).log()
 
     def unit(self, x: Features) -> Tensor:
-        return functional.normalize(x.stage / self.spread)
+        return x.once(_unit, x.stage, self.spread)
 
-    def distance(self, units: Tensor) -> Tensor:
-        return ((units - self.mean) @ self.whitener).norm(dim=1)
+    def distance(self, x: Features) -> Tensor:
+        return x.once(whitened, self.unit(x), self.mean, self.whitener).norm(dim=1)
 
 
 class StageRmds(_StageDetector):
@@ -78,9 +78,15 @@ class StageRmds(_StageDetector):
         overall = data.fitted(StageDistance)
         return cls(Mahalanobis.of(data.moments(overall.unit), data.options.shrinkage), overall)
 
+    def white(self, x: Features) -> Tensor:
+        return self.by_class.white(x, self.overall.unit(x))
+
     def score(self, x: Features) -> Tensor:
-        units = self.overall.unit(x)
-        return self.by_class.distance(units) - self.overall.distance(units).square()
+        return self.by_class.distance(self.white(x)) - self.overall.distance(x).square()
+
+
+def _unit(stage: Tensor, spread: Tensor) -> Tensor:
+    return functional.normalize(stage / spread)
 
 
 def floored(scales: Tensor) -> Tensor:
