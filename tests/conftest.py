@@ -63,7 +63,7 @@ def fit_folder(tmp_path_factory):
 def bundle(tmp_path_factory, small_model, fit_folder):
     """Real weights on a small input, fitted on made-up photos, so that it is quick and needs no data."""
     out = tmp_path_factory.mktemp("bundle") / "bundle"
-    options = "--input-size", 128, "--holdout", 0.6, "--device", "cpu"
+    options = "--input-size", 128, "--holdout", 0.6, "--device", "cpu", "--all"
     oodgate("fit", "--model", small_model, "--images", fit_folder, *options, "--out", out)
     return out
 

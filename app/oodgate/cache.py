@@ -7,7 +7,10 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from oodgate.bundle.reader import file_hash
+
 MOST_BYTES = 2**30
+_CHECKSUM = "sha256"
 
 
 def entry(key: str) -> Path:
@@ -19,6 +22,15 @@ def entry(key: str) -> Path:
     return folder
 
 
+def intact(key: str) -> Path | None:
+    """Returns the folder for a key if its files are as they were stored."""
+    folder = entry(key)
+    with contextlib.suppress(OSError):
+        if (folder / _CHECKSUM).read_bytes() == _checksum(folder):
+            return folder
+    return None
+
+
 def store(key: str, fill: Callable[[Path], None]) -> None:
     """Has `fill` write the entry's files into a folder. A full or read-only disk only makes the next start slower."""
     folder = entry(key)
@@ -28,9 +40,14 @@ def store(key: str, fill: Callable[[Path], None]) -> None:
             draft = Path(scratch, key)
             draft.mkdir()
             fill(draft)
+            (draft / _CHECKSUM).write_bytes(_checksum(draft))
             shutil.rmtree(folder, ignore_errors=True)
             draft.rename(folder)
         _trim(keep=folder)
+
+
+def _checksum(folder: Path) -> bytes:
+    return "".join(file_hash(file) for file in sorted(folder.iterdir()) if file.name != _CHECKSUM).encode()
 
 
 def _trim(keep: Path) -> None:

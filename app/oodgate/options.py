@@ -3,7 +3,7 @@
 import functools
 import inspect
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -12,7 +12,7 @@ import msgspec
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, SkipValidation, ValidationError
 from pydantic.dataclasses import dataclass
 
-from oodgate.bundle.manifest import Precision
+from oodgate.bundle.manifest import DOUBT, Precision
 from oodgate.errors import OptionError, own_errors
 from oodgate.imaging.preprocessing import ChannelOrder, CropMode, Interpolation
 from oodgate.settings import DEFAULT_BUNDLE, DEFAULT_DETECTOR, DEFAULT_TOP, DUPLICATE_SIMILARITY, Bf16, Device
@@ -21,6 +21,7 @@ from oodgate_detectors.options import Options
 AnyPath = str | os.PathLike[str]
 
 _STRICT = ConfigDict(extra="forbid", allow_inf_nan=False)
+_USUAL = "epa", "pca-fusion", "msp"
 _DETECTOR_OPTIONS = ", ".join(Options.__struct_fields__)
 
 
@@ -92,7 +93,8 @@ class FitOptions(_Writing):
     outliers: Existing | None = Field(default=None, description="Images that should be rejected, to learn from.")
     reference: str | None = Field(default=None, description="A general timm encoder, for a second opinion.")
     detector: str = Field(default=DEFAULT_DETECTOR, description="The detector that serves.")
-    only: Sequence[str] = Field(default=(), description="Fit just these detectors beside it, for a smaller bundle.")
+    only: Sequence[str] = Field(default=(), description=f"Fit these beside it, in place of {', '.join(_USUAL)}.")
+    all: bool = Field(default=False, description="Fit every detector, to compare them or to switch later.")
     option: Mapping[str, Any] = Field(default={}, title="NAME=VALUE", description=f"One of: {_DETECTOR_OPTIONS}.")
     false_alarm_rate: Share = Field(default=0.05, description="The most in-distribution traffic to reject.")
     error_rate: Share | Literal["none"] | None = Field(
@@ -110,7 +112,13 @@ class FitOptions(_Writing):
                 "Give either --calibration DIR or --holdout FRACTION. "
                 "The threshold needs images that the classifier was not trained on."
             )
+        if self.all and self.only:
+            raise OptionError("Give either --all or --only.")
         self.detector_options()
+
+    def detectors(self, every_one: Iterable[str]) -> list[str]:
+        """Returns the names to fit, with the serving one first."""
+        return list(dict.fromkeys([self.detector, DOUBT, *(every_one if self.all else self.only or _USUAL)]))
 
     def detector_options(self) -> Options:
         try:

@@ -111,6 +111,12 @@ class Manifest(Struct, frozen=True, kw_only=True):
         """The names of the unknown kinds that the serving detector was taught."""
         return self.detectors[self.detector].get("kinds", [])
 
+    @property
+    def would_learn_from_a_reference(self) -> bool:
+        """A reference has to learn the classes from the fit images."""
+        classes = len(self.labels)
+        return not self.reference and classes <= 100 and self.samples.fit >= 8 * classes
+
     def sealed(self, files: dict[str, str]) -> Manifest:
         listed = msgspec.structs.replace(self, format_version=FORMAT, files=files)
         return msgspec.structs.replace(listed, id=_content_hash(msgspec.to_builtins(listed)))

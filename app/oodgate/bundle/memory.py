@@ -69,20 +69,6 @@ class Memory:
             lessons=[Lesson._make([*own, vector, sketch]) for own, vector, sketch in rows],
         )
 
-    @classmethod
-    def needed_of(cls, bundle: Bundle) -> Memory:
-        """Raises if the bundle cannot be taught, saying what to run."""
-        if memory := cls.of(bundle):
-            return memory
-        model = bundle.manifest.model
-        reference = f" --reference {bundle.manifest.reference.name}" if bundle.manifest.reference else ""
-        raise BundleError(
-            f"The bundle {bundle.path} cannot be taught: it is from an earlier release, or was fitted without {AUTO}. "
-            f"Fit it again, with the same options: oodgate fit --model "
-            f"{bundle.path / MODEL_FOLDER if model.bundled else model.name}{reference} "
-            "--images DIR --calibration DIR --out NEW"
-        )
-
     @property
     def lesson_sketches(self) -> Tensor:
         return _stacked([lesson.sketch for lesson in self.lessons], self.held_out.sketches)
@@ -103,6 +89,20 @@ class Memory:
         tensors = {f"{group}/{name}": tensor for group, own in groups.items() for name, tensor in own.items()}
         tensors |= {"usual_looks": self.usual_looks, "pictures": self.pictures}
         save_file({name: tensor.clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()}, path)
+
+
+def refuse_unteachable(bundle: Bundle) -> None:
+    """Raises if the bundle has no memory, saying what to run."""
+    if MEMORY in bundle.manifest.files:
+        return
+    model = bundle.manifest.model
+    reference = " --reference" if bundle.manifest.reference else ""
+    raise BundleError(
+        f"The bundle {bundle.path} cannot be taught: it is from an earlier release, or was fitted without {AUTO}. "
+        f"Fit it again, with the same options but for --detector: oodgate fit --model "
+        f"{bundle.path / MODEL_FOLDER if model.bundled else model.name}{reference} "
+        "--images DIR --calibration DIR --out NEW"
+    )
 
 
 def examples_of(lessons: list[Lesson], memory: Memory) -> Examples:

@@ -16,12 +16,12 @@ from oodgate.engine.cuda import host
 from oodgate.engine.devices import CPU, hardware_name
 from oodgate.engine.runtimes.base import Runtime
 from oodgate.engine.runtimes.eager import EagerGpuRuntime, EagerRuntime
-from oodgate.engine.runtimes.export import cached_export
+from oodgate.engine.runtimes.export_cache import cached_export
 from oodgate.engine.runtimes.openvino_cpu import OpenVinoRuntime, has_bf16
 from oodgate.engine.task import Task
 from oodgate.imaging.header import read_header
-from oodgate.model.classifier import Classifier
 from oodgate.model.samples import sample_jpeg
+from oodgate.model.stored import AnyClassifier
 from oodgate.openvino_core import core
 from oodgate.processes import usable_cores
 
@@ -56,7 +56,7 @@ class Needs:
 class Backend:
     """A runtime, and any decoder that feeds it besides the decoder processes."""
 
-    classifier: Classifier
+    classifier: AnyClassifier
     runtime: Runtime
     jpeg_decoder: str = "pillow"
     new_batch_decoder: Callable[[], BatchDecoder] | None = None  # each thread needs its own
@@ -67,7 +67,7 @@ class Backend:
         return BackendRecord(runtime.name, runtime.precision, self.jpeg_decoder, hardware_name(runtime.device))
 
 
-def backends(classifier: Classifier, needs: Needs, int8_model: Path | None) -> Iterator[list[Backend]]:
+def backends(classifier: AnyClassifier, needs: Needs, int8_model: Path | None) -> Iterator[list[Backend]]:
     """Yields the backends of one runtime at a time. A runtime is built only when it is asked for."""
     torch.set_num_threads(usable_cores())
     if needs.device == CPU:
@@ -75,7 +75,7 @@ def backends(classifier: Classifier, needs: Needs, int8_model: Path | None) -> I
     return gpu_backends(classifier, needs)
 
 
-def cpu_backends(classifier: Classifier, needs: Needs, int8_model: Path | None) -> Iterator[list[Backend]]:
+def cpu_backends(classifier: AnyClassifier, needs: Needs, int8_model: Path | None) -> Iterator[list[Backend]]:
     batch_size = needs.batch_size or 4 * usable_cores()
     if int8_model:
         yield [Backend(classifier, OpenVinoRuntime(core.read_model(int8_model), "int8", batch_size))]
@@ -87,7 +87,7 @@ def cpu_backends(classifier: Classifier, needs: Needs, int8_model: Path | None) 
     yield [Backend(classifier, EagerRuntime(classifier, CPU, batch_size))]
 
 
-def gpu_backends(classifier: Classifier, needs: Needs) -> Iterator[list[Backend]]:
+def gpu_backends(classifier: AnyClassifier, needs: Needs) -> Iterator[list[Backend]]:
     host.sleep_while_waiting(needs.device)
     problem = host.why_triton_cannot_build()
     if problem:
@@ -100,7 +100,7 @@ def gpu_backends(classifier: Classifier, needs: Needs) -> Iterator[list[Backend]
     return map(with_each_decoder, _gpu_runtimes(classifier, needs, can_compile=not problem))
 
 
-def _gpu_runtimes(classifier: Classifier, needs: Needs, *, can_compile: bool) -> Iterator[Runtime]:
+def _gpu_runtimes(classifier: AnyClassifier, needs: Needs, *, can_compile: bool) -> Iterator[Runtime]:
     from oodgate.engine.runtimes.cuda_graphs import CudaGraphRuntime  # importing Inductor is slow
 
     arguments = classifier, needs.device, needs.batch_size or _GPU_BATCH_SIZE
@@ -113,7 +113,7 @@ def _gpu_runtimes(classifier: Classifier, needs: Needs, *, can_compile: bool) ->
         yield from _built(classifier, lambda: EagerGpuRuntime(*arguments))
 
 
-def _built[T](classifier: Classifier, build: Callable[[], T]) -> list[T]:
+def _built[T](classifier: AnyClassifier, build: Callable[[], T]) -> list[T]:
     """Returns what is built, or nothing if it cannot be built."""
     try:
         return [build()]
@@ -122,7 +122,7 @@ def _built[T](classifier: Classifier, build: Callable[[], T]) -> list[T]:
         return []
 
 
-def _nvjpeg(classifier: Classifier, device: torch.device) -> tuple[str, Callable[[], BatchDecoder]] | None:
+def _nvjpeg(classifier: AnyClassifier, device: torch.device) -> tuple[str, Callable[[], BatchDecoder]] | None:
     """Returns the GPU decoder's name and a way to make one, if it works here."""
     try:
         from oodgate.engine.cuda.hardware import has_jpeg_engine

@@ -41,7 +41,7 @@ def main() -> None:
             bf16=config.bf16,
         )
         engine = checked_engine(bundle, needs)
-        server = EngineServer(engine, load_heat_mapper(bundle, engine.backend.classifier.backbone), config)
+        server = EngineServer(engine, load_heat_mapper(bundle, engine.backend.classifier), config)
         batch_seconds = _time_a_full_batch(engine)
     except (OodgateError, DetectorError, OSError) as error:
         flush_logs()

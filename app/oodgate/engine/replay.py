@@ -14,7 +14,7 @@ from oodgate.engine.task import Task
 from oodgate.errors import Failure, ModelError
 from oodgate.imaging.decode import decode
 from oodgate.imaging.files import read_image
-from oodgate.model.classifier import Classifier
+from oodgate.model.stored import AnyClassifier
 
 PICTURES = sorted((Path(__file__).parent / "pictures").glob("*.jpg"))
 
@@ -69,7 +69,7 @@ def replay(backend: Backend) -> Iterator[tuple[list[int], Encoded]]:
             yield numbers, backend.runtime.encode([pixels[number] for number in numbers])
 
 
-def plain_features(classifier: Classifier, files: Sequence[Path]) -> Encoded:
+def plain_features(classifier: AnyClassifier, files: Sequence[Path]) -> Encoded:
     """By Pillow and plain fp32 torch on the CPU, which is the standard that every other way is held to."""
     pixels = (torch.tensor(decode(read_image(file), classifier.preprocessing)) for file in files)
     rows = [classifier.backbone(image[None]) for image in pixels]

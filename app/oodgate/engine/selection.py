@@ -16,11 +16,11 @@ from oodgate.engine.readout import outcomes
 from oodgate.engine.replay import MOST_RMS, MOST_SHIFT, PICTURES, Drift, feature_error, plain_features, replay
 from oodgate.engine.runner import Read, Runner
 from oodgate.engine.scorer import Scorer
-from oodgate.engine.stored_detectors import load_detector
+from oodgate.engine.stored_detectors import load_detectors
 from oodgate.errors import ModelError
 from oodgate.imaging.header import read_header
-from oodgate.model.classifier import Classifier
 from oodgate.model.samples import sample_pixels
+from oodgate.model.stored import AnyClassifier, StoredClassifier
 from oodgate.predictions.outcomes import Scored
 from oodgate_detectors.features import Features
 
@@ -52,7 +52,7 @@ class Engine:
 
 def checked_engine(bundle: Bundle, needs: Needs) -> Engine:
     """Raises if the check pictures' scores have moved on every backend."""
-    classifier = Classifier.from_bundle(bundle)
+    classifier = StoredClassifier(bundle)
     plain_scorer = scorer_for(bundle, classifier, needs.device)
     expected = _expected_scores(bundle, classifier)
     if expected is None:
@@ -95,7 +95,7 @@ def checked_engine(bundle: Bundle, needs: Needs) -> Engine:
     return replace(engine, decoder_rates=rates)
 
 
-def backend_for_calibrating(classifier: Classifier, needs: Needs, int8_model: Path | None = None) -> Backend:
+def backend_for_calibrating(classifier: AnyClassifier, needs: Needs, int8_model: Path | None = None) -> Backend:
     """With no threshold to keep yet, a backend need only give plain torch's features."""
     expected = plain_features(classifier, PICTURES)
     limit = _MOST_INT8_FEATURE_ERROR if int8_model else _MOST_FEATURE_ERROR
@@ -111,21 +111,19 @@ def backend_for_calibrating(classifier: Classifier, needs: Needs, int8_model: Pa
     return _fastest_that_agrees(backends(classifier, needs, int8_model), checked, needs, problem, advice)[0]
 
 
-def scorer_for(bundle: Bundle, classifier: Classifier, device: torch.device) -> Scorer:
-    detector = load_detector(bundle, bundle.manifest.detector, device)
-    doubt = load_detector(bundle, DOUBT, device) if bundle.can_bound_errors else None
-    return Scorer(classifier.backbone.head, detector, doubt, device)
+def scorer_for(bundle: Bundle, classifier: AnyClassifier, device: torch.device) -> Scorer:
+    serving = bundle.manifest.detector
+    detectors = load_detectors(bundle, [serving, DOUBT] if bundle.can_bound_errors else [serving], device)
+    return Scorer(classifier.head, detectors[serving], detectors[DOUBT] if bundle.can_bound_errors else None, device)
 
 
 def picture_features(backend: Backend) -> Features:
     """Returns the check pictures' features on the CPU, so that a bundle can record their scores."""
     _, encoded = next(replay(backend))
-    return Features(
-        encoded.pooled.cpu(), encoded.stage.cpu(), backend.classifier.backbone.head, encoded.reference.cpu()
-    )
+    return Features(encoded.pooled.cpu(), encoded.stage.cpu(), backend.classifier.head, encoded.reference.cpu())
 
 
-def _expected_scores(bundle: Bundle, classifier: Classifier) -> Tensor | None:
+def _expected_scores(bundle: Bundle, classifier: AnyClassifier) -> Tensor | None:
     recorded = bundle.table.detectors[bundle.manifest.detector].pictures
     if recorded is not None:
         return torch.tensor(recorded)

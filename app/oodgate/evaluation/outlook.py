@@ -6,7 +6,6 @@ import numpy as np
 
 from oodgate.bundle.manifest import MEMORY, TAUGHT
 from oodgate.evaluation.measurements import Measurements
-from oodgate.fitting.fit import REFERENCE, would_learn_from_a_reference
 from oodgate_detectors import DetectorError
 from oodgate_detectors.drift import share_noticed
 
@@ -70,8 +69,8 @@ def _next_step(measured: Measurements, rates: list[dict[str, float]]) -> str:
     if not is_taught:
         first = "" if MEMORY in manifest.files else "Fit it again with this release. "
         gains[f"{first}Teach it with about 100 answers on your traffic: oodgate review"] = _BY_TEACHING * (100 - caught)
-    if would_learn_from_a_reference(manifest):
-        step = f"Fit again with --reference {REFERENCE}" + (", and teach it the same answers." if is_taught else "")
+    if manifest.would_learn_from_a_reference:
+        step = "Fit again with --reference" + (", and teach it the same answers." if is_taught else "")
         gains[step] = (_BY_A_REFERENCE_ONCE_TAUGHT if is_taught else _BY_A_REFERENCE) * (100 - caught)
     best = max(gains, key=gains.__getitem__)
     looser = [row for row in rates if row["promised"] > 100 * threshold.false_alarm_rate]

@@ -16,7 +16,7 @@ def as_text(measured: Measurements, figures: dict[str, Any]) -> str:
         [f"Warning: {warning}" for warning in figures["warnings"]],
         [*error_sentences(measured), alert_sentence(figures)],
         list(_extras(measured, figures)),
-        ["--report and --json have every detector, and the false alarms of each class."],
+        ["--report and --json have the bundle's other detectors, and the false alarms of each class."],
     ]
     return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
 

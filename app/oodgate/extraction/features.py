@@ -94,7 +94,7 @@ def row_reader(runner: ProgressRunner) -> Read[Row]:
 
 
 def _collect(runner: ProgressRunner, results: Iterable[tuple[Path, Row | Failure]], most: int) -> Extracted:
-    head = runner.backend.classifier.backbone.head
+    head = runner.backend.classifier.head
     paths, store, sketches = list[Path](), FeatureStore(head), torch.empty(most, SKETCH_WIDTH)
     looks = torch.empty(most, LOOKS_WIDTH)
     for path, row in results:

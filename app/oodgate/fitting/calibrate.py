@@ -24,6 +24,7 @@ from oodgate.predictions.judge import Judge
 from oodgate.progress import say
 from oodgate.reports.description import SavedBundle
 from oodgate_detectors.drift import least_ood_share
+from oodgate_detectors.registry import method_named
 
 
 @taking(CalibrateOptions)
@@ -36,7 +37,10 @@ def calibrate(options: CalibrateOptions) -> SavedBundle:
         rate = options.false_alarm_rate or manifest.promise.false_alarm_rate
         error_rate = None if options.error_rate == "none" else options.error_rate or manifest.error_rate
         if detector not in manifest.detectors:
-            raise BundleError(f"The bundle has no detector {detector!r}. It holds: {', '.join(manifest.detectors)}.")
+            raise BundleError(
+                f"The bundle has no detector {method_named(detector).name!r}. It holds: {', '.join(manifest.detectors)}. "
+                f"Fit again with --detector {detector}, or with --all to keep every one."
+            )
         if options.answers:
             new = on_traffic(old, options, detector, rate, needs_labels=bool(error_rate))
         elif options.images:

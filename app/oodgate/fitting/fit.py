@@ -11,7 +11,6 @@ from oodgate.bundle.manifest import (
     AUTO,
     CALIBRATION,
     DETECTORS,
-    DOUBT,
     FINGERPRINTS,
     INT8_MODEL,
     MEMORY,
@@ -35,6 +34,7 @@ from oodgate.fitting.calibration_set import promise_for
 from oodgate.fitting.heat_check import fit_heat_map
 from oodgate.fitting.remembering import memory_of
 from oodgate.model.classifier import Classifier
+from oodgate.model.stored import StoredClassifier
 from oodgate.options import FitOptions, taking
 from oodgate.progress import say, with_bar
 from oodgate.reports.description import SavedBundle
@@ -44,13 +44,12 @@ from oodgate_detectors.registry import METHODS, method_named
 from oodgate_detectors.state import State, from_state, to_state
 
 _MOST_OUTLIERS = 2000
-REFERENCE = "vit_small_patch14_dinov2.lvd142m"
 
 
 @taking(FitOptions)
 def fit(options: FitOptions) -> SavedBundle:
     """Makes a bundle from a classifier and images like those that it will see."""
-    names = [method_named(name).name for name in dict.fromkeys([options.detector, DOUBT, *(options.only or METHODS)])]
+    names = [method_named(name).name for name in options.detectors(METHODS)]
     with drafting(Path(options.out), force=options.force) as draft:
         device = resolve_device(options.device, form_of(str(options.model), options.precision))
         sets = inputs.image_sets(options)
@@ -69,20 +68,13 @@ def fit(options: FitOptions) -> SavedBundle:
             sides = split.split(options, sets[0], extracted, set(used))
             data = _fit_set(runner, extracted[0], labels[0], sides, outliers, options)
             manifest = _fit_and_save(draft, runner, classifier, data, names, sides, labels[-1], options)
-        trials.refuse_if_unfit(seal(draft, manifest))
+        bundle = seal(draft, manifest)
+        trials.refuse_if_unfit(bundle)
+        StoredClassifier(bundle)  # which shows that its network opens, and makes its first start quick
 
-    if would_learn_from_a_reference(manifest):
-        say(
-            f"To catch more unknown classes, add --reference {REFERENCE}. "
-            "It runs a second model on every image, which has its own licence."
-        )
+    if manifest.would_learn_from_a_reference:
+        say("To catch more unknown classes, add --reference. It runs a second, small model on every image.")
     return SavedBundle.of(Bundle.open(options.out, verify=False))
-
-
-def would_learn_from_a_reference(manifest: Manifest) -> bool:
-    """A reference has to learn the classes from the fit images."""
-    classes = len(manifest.labels)
-    return not manifest.reference and classes <= 100 and manifest.samples.fit >= 8 * classes
 
 
 def fit_detectors(data: FitSet, names: list[str], tensors: dict[str, Tensor]) -> dict[str, State]:

@@ -11,6 +11,7 @@ from oodgate.engine.backends import Needs
 from oodgate.engine.devices import CPU
 from oodgate.engine.runtimes import export
 from oodgate.engine.runtimes.base import Runtime
+from oodgate.engine.runtimes.export_cache import cached_export
 from oodgate.engine.runtimes.openvino_cpu import OpenVinoRuntime
 from oodgate.engine.selection import backend_for_calibrating
 from oodgate.errors import ModelError, OodgateError
@@ -19,6 +20,7 @@ from oodgate.extraction.runner import ProgressRunner
 from oodgate.fitting.split import surely_fit_images
 from oodgate.imaging.decode import Pixels
 from oodgate.model.classifier import Classifier
+from oodgate.openvino_core import save_model
 from oodgate.progress import say
 
 IMAGES = 200  # to set the ranges on, and as many to try the result on
@@ -39,7 +41,7 @@ def quantise(classifier: Classifier, files: list[Path], trial_files: list[Path],
     if not (images and trial):
         raise OodgateError("None of the images chosen for quantising could be read.")
     say("Quantising to int8.")
-    model = export.quantise(classifier, images)
+    model = export.quantise(cached_export(classifier), images, has_reference=bool(classifier.reference_record))
 
     # No labels are needed: the classifier's own probabilities say what each changed answer is likely to cost.
     probabilities = _logits(classifier, exact.runtime, trial).softmax(1)
@@ -54,9 +56,9 @@ def quantise(classifier: Classifier, files: list[Path], trial_files: list[Path],
             f"{finding} The limit is {100 * _MOST_ACCURACY_LOST:g}, so fit this model without --precision."
         )
     say(finding)
-    export.save(model, path)
+    save_model(model, path)
 
 
 def _logits(classifier: Classifier, runtime: Runtime, images: list[Pixels]) -> Tensor:
     batches = (images[start : start + runtime.batch_size] for start in range(0, len(images), runtime.batch_size))
-    return classifier.backbone.head(torch.cat([runtime.encode(list(map(torch.tensor, b))).pooled for b in batches]))
+    return classifier.head(torch.cat([runtime.encode(list(map(torch.tensor, b))).pooled for b in batches]))

@@ -53,7 +53,7 @@ def rescored(
         if isinstance(images, ImageSet) and not options.trust_images:
             extracted.refuse_dead_frames()
         chosen = CalibrationSet.apart_from(known, extracted, rate)
-        mapper = load_heat_mapper(old, classifier.backbone)
+        mapper = load_heat_mapper(old, classifier)
         scale = mapper.scale if mapper else None  # kept for traffic, whose unknown images would dull it
         if mapper and isinstance(images, ImageSet):
             scale = heat_scale(runner, mapper, chosen.distinct_paths)[0]

@@ -18,8 +18,10 @@ from oodgate.model.checkpoint import Checkpoint
 from oodgate.model.foreign import Foreign
 from oodgate.model.heads import RebuiltHead
 from oodgate.model.inputs import InputSettings
+from oodgate.model.keys import network_key
 from oodgate.model.labels import NAME_KEYS, ClassNames, names_from, names_of
 from oodgate.model.reference import Reference
+from oodgate_detectors.features import Head
 
 _CHANNEL_ORDER = "channel_order"
 
@@ -96,6 +98,14 @@ class Classifier:
         if manifest.reference:
             backbone.reference = Reference.recorded(manifest.reference, bundle.path / REFERENCE_FOLDER)
         return cls(record, backbone, manifest.preprocessing, ClassNames.of(manifest))
+
+    @property
+    def head(self) -> Head:
+        return self.backbone.head
+
+    @property
+    def export_key(self) -> str:
+        return network_key(self.backbone, self.preprocessing)
 
     @property
     def reference_record(self) -> ModelRecord | None:

@@ -2,14 +2,16 @@
 
 import math
 import threading
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from oodgate.model.backbone import Backbone
 from oodgate_detectors.methods.residual import Residual
+
+if TYPE_CHECKING:
+    from oodgate.model.backbone import Backbone
 
 _TINY = torch.finfo().tiny
 _ORDINARY_SHARE = 0.95  # of calibration images have no hot cell

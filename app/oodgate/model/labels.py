@@ -2,8 +2,6 @@
 
 from typing import Any, NamedTuple
 
-from timm.data import ImageNetInfo, infer_imagenet_subset
-
 from oodgate.bundle.manifest import Manifest
 
 # What trainers and configs call their list of classes.
@@ -25,6 +23,8 @@ class ClassNames(NamedTuple):
 
 
 def names_of(network: Any, *, published: bool) -> ClassNames:
+    from timm.data import ImageNetInfo, infer_imagenet_subset  # here, since most users of this module need no timm
+
     config, indices = network.pretrained_cfg, range(network.num_classes)
     names = config.get("label_names")
     if isinstance(names, dict):

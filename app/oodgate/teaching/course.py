@@ -7,12 +7,13 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import torch
 from torch import Tensor
 
 from oodgate.bundle.manifest import AUTO
-from oodgate.bundle.memory import Lesson, Memory, examples_of
+from oodgate.bundle.memory import Lesson, Memory, examples_of, refuse_unteachable
 from oodgate.bundle.reader import Bundle
 from oodgate.datasets.answers_file import Answer, AnswersFile
 from oodgate.datasets.files import short_hash
@@ -42,7 +43,9 @@ class Syllabus:
 
 class Course:
     def __init__(self, bundle: Bundle, options: TrafficOptions) -> None:
-        self.bundle, self.memory, self.known = bundle, Memory.needed_of(bundle), KnownImages.of(bundle)
+        refuse_unteachable(bundle)
+        self.bundle, self.known = bundle, KnownImages.of(bundle)
+        self.memory = cast(Memory, self.known.memory)
         auto = load_detector(bundle, AUTO)
         assert isinstance(auto, Auto)
         self.auto, self._class_of = auto, class_reader(ClassNames.of(bundle.manifest))

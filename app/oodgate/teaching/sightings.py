@@ -146,7 +146,7 @@ class SightingsCache:
         """Saves as it goes, so that an interrupted run is not lost. A file that is no image gets an empty record."""
         device = resolve_device(self._options.device, self._bundle.manifest.form)
         backend = checked_engine(self._bundle, Needs(device=device, images=len(paths), bf16=self._options.bf16)).backend
-        detector, head = load_detector(self._bundle, self._detector), backend.classifier.backbone.head
+        detector, head = load_detector(self._bundle, self._detector), backend.classifier.head
 
         def records_of(rows: list[Row]) -> Any:
             own = Row(*map(torch.stack, zip(*rows, strict=True)))

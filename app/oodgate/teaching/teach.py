@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from oodgate.bundle.manifest import AUTO, CALIBRATION, DETECTORS, MEMORY, TAUGHT
-from oodgate.bundle.memory import Memory
+from oodgate.bundle.memory import Memory, refuse_unteachable
 from oodgate.bundle.reader import Bundle
 from oodgate.bundle.table import Array, CalibrationTable, DetectorScores
 from oodgate.bundle.writer import drafting, seal
@@ -35,8 +35,9 @@ class TaughtBundle(SavedBundle):
 def teach(options: TeachOptions) -> TaughtBundle:
     """Makes a bundle that has learnt from answers about images of its traffic."""
     with drafting(Path(options.out), force=options.force) as draft:
-        Memory.needed_of(Bundle.open(options.bundle, verify=False))  # so that its advice names the user's folder
-        old = Bundle.open(options.bundle).copy_to(draft)
+        given = Bundle.open(options.bundle, verify=False)
+        refuse_unteachable(given)  # before the copy, so that its advice names the user's folder
+        old = given.copy_to(draft)
         course = Course(old, options)
         syllabus = course.syllabus()
         if not syllabus.paths:

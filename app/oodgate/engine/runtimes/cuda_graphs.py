@@ -10,8 +10,8 @@ from torch._inductor import config as inductor
 from oodgate.engine.cuda.graphs import Graphed
 from oodgate.engine.cuda.memory import half_of_what_is_free, sizes_up_to
 from oodgate.engine.runtimes.base import Encoded, Runtime, stacked
-from oodgate.model.classifier import Classifier
 from oodgate.model.samples import sample_pixels
+from oodgate.model.stored import AnyClassifier
 from oodgate.processes import usable_cores
 
 _MOST_COMPILE_WORKERS = 16
@@ -22,7 +22,7 @@ class CudaGraphRuntime(Runtime):
     precision = "fp16"
     lanes = 2  # one scores its results while the other's batch runs
 
-    def __init__(self, classifier: Classifier, device: torch.device, batch_size: int, *, every_size: bool) -> None:
+    def __init__(self, classifier: AnyClassifier, device: torch.device, batch_size: int, *, every_size: bool) -> None:
         """Compiles the largest batch that fits, up to `batch_size`, and with `every_size` smaller ones too."""
         # Inductor would start a worker for each of the host's cores, whatever the container's quota.
         inductor.compile_threads = min(usable_cores(), _MOST_COMPILE_WORKERS)

@@ -7,15 +7,15 @@ from torch import Tensor
 
 from oodgate.engine.cuda.memory import half_of_what_is_free, sizes_up_to, that_fit
 from oodgate.engine.runtimes.base import Encoded, Runtime, stacked
-from oodgate.model.classifier import Classifier
 from oodgate.model.samples import sample_pixels
+from oodgate.model.stored import AnyClassifier
 from oodgate.processes import usable_cores
 
 
 class EagerRuntime(Runtime):
     name = "eager"
 
-    def __init__(self, classifier: Classifier, device: torch.device, batch_size: int) -> None:
+    def __init__(self, classifier: AnyClassifier, device: torch.device, batch_size: int) -> None:
         super().__init__(device, [batch_size])
         self._backbone = copy.deepcopy(classifier.backbone).to(device)
         self.torch_threads = usable_cores()
@@ -25,7 +25,7 @@ class EagerRuntime(Runtime):
 
 
 class EagerGpuRuntime(EagerRuntime):
-    def __init__(self, classifier: Classifier, device: torch.device, batch_size: int) -> None:
+    def __init__(self, classifier: AnyClassifier, device: torch.device, batch_size: int) -> None:
         """Takes the largest batch that fits, up to `batch_size`."""
         super().__init__(classifier, device, batch_size)
         image = sample_pixels(classifier.preprocessing, 1)[0]

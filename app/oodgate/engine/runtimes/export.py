@@ -1,49 +1,24 @@
-"""A classifier's backbone as an OpenVINO model: exported, cached or quantised."""
+"""A classifier's backbone as an OpenVINO model: exported or quantised."""
 
 import contextlib
 import copy
-import hashlib
-import inspect
 import logging
-import re
 import sys
 import warnings
-from importlib.metadata import version
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 
-from oodgate import cache
-from oodgate.bundle.reader import file_hash
 from oodgate.imaging.decode import Pixels
 from oodgate.model.backbone import Backbone
-from oodgate.model.classifier import Classifier
-from oodgate.model.foreign import Foreign
 from oodgate.model.from_onnx import OnnxNetwork
-from oodgate.model.onnx_graph import OnnxGraph
-from oodgate.model.reference import Reference
 from oodgate.model.samples import sample_pixels
-from oodgate.openvino_core import core, openvino
-
-_MODEL, _CHECKSUM = "model.xml", "sha256"
-_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
-# These say where a network came from. Nor are hooks and children settings, and every module has those.
-_NOTES = (
-    "pretrained_cfg",
-    "default_cfg",
-    "_model_args",
-    "pretrained_model_args",
-    "had_one_logit",
-    "record",
-    "stated",
-    "graph",
-)
-_NOT_SETTINGS = {*vars(torch.nn.Module()), *_NOTES}
+from oodgate.model.stored import AnyClassifier
+from oodgate.openvino_core import openvino
 
 
-def export(classifier: Classifier) -> Any:
+def export(classifier: AnyClassifier) -> Any:
     example, network = sample_pixels(classifier.preprocessing, 1), classifier.backbone.network
     if not isinstance(network, OnnxNetwork):
         return _converted(classifier.backbone, [example])
@@ -71,31 +46,13 @@ class _AroundTheGraph(torch.nn.Module):
         return self.backbone.normalise(pixels), *self.backbone(pixels)
 
 
-def cached_export(classifier: Classifier) -> Any:
-    """Returns the export from an earlier start if it is intact, and otherwise a new one."""
-    key = _key(classifier)
-    folder = cache.entry(key)
-    with contextlib.suppress(OSError, RuntimeError):
-        if (folder / _CHECKSUM).read_text() == _checksum(folder):
-            return core.read_model(folder / _MODEL)
-    model = export(classifier)
-
-    def fill(draft: Path) -> None:
-        save(model, draft / _MODEL)
-        (draft / _CHECKSUM).write_text(_checksum(draft))
-
-    cache.store(key, fill)
-    return model
-
-
-def quantise(classifier: Classifier, images: list[Pixels]) -> Any:
+def quantise(model: Any, images: list[Pixels], *, has_reference: bool) -> Any:
     import nncf
 
     logging.getLogger("nncf").setLevel(logging.ERROR)
     samples = nncf.Dataset([image[None] for image in images])
-    model = cached_export(classifier)
     own, *_, last = model.get_results()
-    reference = _names_before(last) - _names_before(own) if classifier.backbone.reference else set()
+    reference = _names_before(last) - _names_before(own) if has_reference else set()
     left_exact = nncf.Scope(names=sorted(reference), validate=False)  # it is there for fine distinctions
     advanced, kind = nncf.AdvancedQuantizationParameters(), None
     if any(op.get_type_name() == "MVN" and op.get_friendly_name() not in reference for op in model.get_ops()):
@@ -118,34 +75,3 @@ def _names_before(result: Any) -> set[str]:
             names.add(node.get_friendly_name())
             waiting += [source.get_node() for source in node.input_values()]
     return names
-
-
-def save(model: Any, path: Path) -> None:
-    try:
-        openvino.save_model(model, path, compress_to_fp16=False)
-    except RuntimeError as error:
-        raise OSError(f"Cannot write {path}. Is the disk full?") from error
-
-
-def _checksum(folder: Path) -> str:
-    return file_hash(folder / _MODEL) + file_hash((folder / _MODEL).with_suffix(".bin"))
-
-
-def _key(classifier: Classifier) -> str:
-    """Hashes the network as it was built, since arguments, configs and checkpoints can each change it."""
-    backbone = classifier.backbone
-    recipe = (
-        classifier.preprocessing,
-        [(name, type(module), _settings_of(module)) for name, module in backbone.named_modules() if name],
-        [Path(inspect.getfile(part)).read_bytes() for part in (Backbone, Reference, Foreign, OnnxNetwork, OnnxGraph)],
-        [version(package) for package in ("openvino", "timm", "torch")],
-    )
-    digest = hashlib.sha256(_ADDRESS.sub("", repr(recipe)).encode())
-    for tensor in *backbone.parameters(), *backbone.buffers():
-        if tensor.is_floating_point():
-            digest.update(tensor.contiguous().numpy().data)
-    return digest.hexdigest()[:32]
-
-
-def _settings_of(module: torch.nn.Module) -> list[tuple[str, object]]:
-    return sorted((name, value) for name, value in vars(module).items() if name not in _NOT_SETTINGS)
