@@ -82,13 +82,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("domains", type=Path, nargs="+")
     parser.add_argument("--draws", type=int, default=3)
+    parser.add_argument("--reference", help="a timm name, in place of the default reference")
     parser.add_argument("--outliers", type=int, default=0, help="give each fit so many of the unknown images")
     parser.add_argument("--detector", action="append", default=["auto", "epa", "msp"], choices=METHODS)
     options = parser.parse_args()
 
     by_domain = defaultdict(list)
     for task in tqdm([task for folder in options.domains for task in tasks_of(Domain.read(folder), options.draws)]):
-        for trial in trials_of(task):
+        for trial in trials_of(task, options.reference):
             by_domain[task.domain.folder.name].append(results_of(trial, options.detector, options.outliers))
     print(*table(by_domain), sep="\n")
 

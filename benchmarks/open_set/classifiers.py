@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from benchmarks.open_set.encodings import CONVNEXT, PROBES, RESNET, Arrays, cached, encodings
+from benchmarks.open_set.encodings import CONVNEXT, PROBES, RESNET, Arrays, cached, encodings, reference_features
 from benchmarks.open_set.tasks import Task
 from oodgate_detectors.features import Features, Head
 from oodgate_detectors.fitset import FitSet
@@ -36,15 +36,16 @@ class Trial:
         return FitSet(store, rows, self.task.labels[training], rows, probes=self.features[PROBES], outliers=given)
 
 
-def trials_of(task: Task) -> Iterator[Trial]:
+def trials_of(task: Task, reference: str | None) -> Iterator[Trial]:
     resnet, convnext = encodings(task.domain, RESNET), encodings(task.domain, CONVNEXT)
+    second_opinion = reference_features(task.domain, reference)
     (rows,) = torch.where(task.training)
     labels = task.labels[rows]
     tuned = cached(task.domain, (RESNET, rows.tolist()), lambda: _fine_tuned(resnet["maps"], rows, labels))
     head = cached(task.domain, (CONVNEXT, rows.tolist()), lambda: _head_only(convnext["pooled"][rows], labels))
     for name, arrays in ("fine-tuned ResNet-18", resnet | tuned), ("head on ConvNeXt-T", convnext | head):
         last_layer = Head(arrays["weight"], arrays["bias"])
-        yield Trial(task, name, Features(arrays["pooled"], arrays["stage"], last_layer, resnet["reference"]))
+        yield Trial(task, name, Features(arrays["pooled"], arrays["stage"], last_layer, second_opinion))
 
 
 def _fine_tuned(maps: Tensor, rows: Tensor, labels: Tensor) -> Arrays:

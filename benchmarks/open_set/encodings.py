@@ -1,9 +1,8 @@
 """What the frozen networks make of a domain's images. It is computed once, and kept on disk."""
 
-import functools
 import hashlib
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +13,9 @@ from torch import Tensor
 from benchmarks.open_set.tasks import Domain
 from oodgate.bundle.reader import file_hash
 from oodgate.datasets.files import spread
-from oodgate.engine.backends import Backend, Needs
+from oodgate.engine.backends import Needs
 from oodgate.engine.devices import CPU
+from oodgate.engine.runtimes.base import Encoded
 from oodgate.engine.selection import backend_for_calibrating
 from oodgate.fitting.trials import PHOTOS_NEEDED
 from oodgate.imaging.decode import Pixels, decode
@@ -27,7 +27,6 @@ from oodgate.model.reference import Reference
 from oodgate.synthetic import harmless, probes
 
 RESNET, CONVNEXT = "resnet18.a1_in1k", "convnext_tiny.fb_in22k_ft_in1k"
-REFERENCE = "vit_small_patch14_dinov2.lvd142m"
 CACHE = Path.home() / ".cache/oodgate/open-set"
 # What is cached depends on these too.
 _SOURCES = [
@@ -54,29 +53,35 @@ def cached(domain: Domain, recipe: object, compute: Callable[[], Arrays]) -> Arr
 
 
 def encodings(domain: Domain, model: str) -> Arrays:
-    """`pooled` and `stage`. ResNet-18 also gives the `reference` on its crop, and the `maps` before its last stage."""
-    return cached(domain, (model, REFERENCE), lambda: _encode(domain, _backend(model)))
+    """`pooled` and `stage`. ResNet-18 also gives the `maps` before its last stage."""
+    return cached(domain, model, lambda: _encode(domain, Classifier.load(model)))
 
 
-@functools.cache
-def _backend(model: str) -> Backend:
-    classifier = Classifier.load(model)
-    if model == RESNET:
-        classifier.backbone.reference = Reference.load(REFERENCE, CACHE)
-    return backend_for_calibrating(classifier, Needs(device=CPU))
+def reference_features(domain: Domain, name: str | None) -> Tensor:
+    """On ResNet-18's crop. With no name, they are those of a bare `--reference`."""
+
+    def compute() -> Arrays:
+        classifier = Classifier.load(RESNET)
+        classifier.backbone.reference = Reference.load(name, CACHE)
+        return {"features": torch.cat([encoded.reference for _, encoded in _batches(domain, classifier)])}
+
+    return cached(domain, ("reference", name), compute)["features"]
 
 
-def _encode(domain: Domain, backend: Backend) -> Arrays:
-    backbone, rows = backend.classifier.backbone, []
-    for batch in torch.tensor(np.stack(_pixels(domain, backend.classifier))).split(backend.runtime.batch_size):
-        encoded = backend.runtime.encode(list(batch))
-        row = {"pooled": encoded.pooled, "stage": encoded.stage}
-        if backbone.reference:
+def _encode(domain: Domain, classifier: Classifier) -> Arrays:
+    backbone, rows = classifier.backbone, []
+    for batch, encoded in _batches(domain, classifier):
+        rows.append({"pooled": encoded.pooled, "stage": encoded.stage})
+        if classifier.record.name == RESNET:
             options = {"indices": [3], "stop_early": True, "intermediates_only": True}
-            (maps,) = backbone.network.forward_intermediates(backbone.normalise(batch), **options)
-            row |= {"reference": encoded.reference, "maps": maps.half()}
-        rows.append(row)
+            rows[-1]["maps"] = backbone.network.forward_intermediates(backbone.normalise(batch), **options)[0].half()
     return {name: torch.cat([row[name] for row in rows]) for name in rows[0]}
+
+
+def _batches(domain: Domain, classifier: Classifier) -> Iterator[tuple[Tensor, Encoded]]:
+    runtime = backend_for_calibrating(classifier, Needs(device=CPU)).runtime
+    for batch in torch.tensor(np.stack(_pixels(domain, classifier))).split(runtime.batch_size):
+        yield batch, runtime.encode(list(batch))
 
 
 def _pixels(domain: Domain, classifier: Classifier) -> list[Pixels]:

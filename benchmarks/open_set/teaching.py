@@ -135,12 +135,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("domains", type=Path, nargs="+")
     parser.add_argument("--draws", type=int, default=3)
+    parser.add_argument("--reference", help="a timm name, in place of the default reference")
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
 
     results: dict[str, dict[tuple[str, bool], list[float]]] = defaultdict(lambda: defaultdict(list))
     for task in tqdm([task for folder in options.domains for task in tasks_of(Domain.read(folder), options.draws)]):
-        for trial in trials_of(task):
+        for trial in trials_of(task, options.reference):
             for with_reference, pupil in (False, Pupil(trial.without_reference())), (True, Pupil(trial)):
                 for name, value in (figure for seed in range(options.seeds) for figure in figures(pupil, seed)):
                     for column in task.domain.folder.name, "all":

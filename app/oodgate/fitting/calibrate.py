@@ -15,10 +15,7 @@ from oodgate.fitting.calibration_set import promise_for
 from oodgate.fitting.on_traffic import on_traffic
 from oodgate.fitting.rescoring import Rescored, rescored
 from oodgate.fitting.trials import refuse_if_unfit
-from oodgate.model import networks
-from oodgate.model.classifier import Classifier
 from oodgate.model.labels import ClassNames
-from oodgate.model.reference import save_reference
 from oodgate.options import CalibrateOptions, taking
 from oodgate.predictions.judge import Judge
 from oodgate.progress import say
@@ -37,8 +34,9 @@ def calibrate(options: CalibrateOptions) -> SavedBundle:
         rate = options.false_alarm_rate or manifest.promise.false_alarm_rate
         error_rate = None if options.error_rate == "none" else options.error_rate or manifest.error_rate
         if detector not in manifest.detectors:
+            method_named(detector)  # raises for a name that no fit could add
             raise BundleError(
-                f"The bundle has no detector {method_named(detector).name!r}. It holds: {', '.join(manifest.detectors)}. "
+                f"The bundle has no detector {detector!r}. It holds: {', '.join(manifest.detectors)}. "
                 f"Fit again with --detector {detector}, or with --all to keep every one."
             )
         if options.answers:
@@ -65,6 +63,10 @@ def calibrate(options: CalibrateOptions) -> SavedBundle:
 
 def _with_weights(bundle: Bundle, draft: Path) -> Manifest:
     """Adds to the draft whichever weights the bundle left on the hub."""
+    from oodgate.model import networks  # these import timm, which most calibrations can do without
+    from oodgate.model.classifier import Classifier
+    from oodgate.model.reference import save_reference
+
     model, reference = bundle.manifest.model, bundle.manifest.reference
     if not model.bundled:
         model = Classifier.from_bundle(bundle).save_weights(draft)

@@ -23,7 +23,8 @@ from oodgate.extraction.runner import ProgressRunner
 from oodgate.fitting.calibration_set import CalibrationSet
 from oodgate.fitting.heat_check import heat_scale
 from oodgate.fitting.known_images import KnownImages
-from oodgate.model.classifier import Classifier
+from oodgate.model.labels import ClassNames
+from oodgate.model.stored import StoredClassifier
 from oodgate.options import CalibrateOptions
 from oodgate.progress import warn
 from oodgate_detectors.calibration import threshold_rank
@@ -45,7 +46,7 @@ def rescored(
     """Returns also the file of each row. Bare paths are traffic, which has no labels and may hold anything."""
     paths = images.paths if isinstance(images, ImageSet) else images
     threshold_rank(len(paths), rate)
-    classifier, known = Classifier.from_bundle(old), KnownImages.of(old, options.duplicate_similarity)
+    classifier, known = StoredClassifier(old), KnownImages.of(old, options.duplicate_similarity)
     needs = Needs(device=resolve_device(options.device, old.manifest.form))
     backend = backend_for_calibrating(classifier, needs, old.int8_model)
     with ProgressRunner(backend) as runner:
@@ -57,10 +58,10 @@ def rescored(
         scale = mapper.scale if mapper else None  # kept for traffic, whose unknown images would dull it
         if mapper and isinstance(images, ImageSet):
             scale = heat_scale(runner, mapper, chosen.distinct_paths)[0]
-    labels = np.full(len(extracted), UNLABELLED)
+    names, labels = ClassNames.of(old.manifest), np.full(len(extracted), UNLABELLED)
     if isinstance(images, ImageSet):
-        labels = labels_of(images, extracted.paths, classifier.names, extracted.predicted)
-    if problem := wrong_order(classifier.names.labels, labels, extracted.predicted):
+        labels = labels_of(images, extracted.paths, names, extracted.predicted)
+    if problem := wrong_order(names.labels, labels, extracted.predicted):
         warn(problem)
 
     # A bundle that was fitted without it ranks its answers by the classifier's own margin.
