@@ -92,7 +92,7 @@ TENSOR = b'{"inputs":[{"name":"image","datatype":"BYTES","shape":[1],"parameters
 def test_a_damaged_body_gives_images_or_a_refusal(body):
     for content_type in "multipart/form-data; boundary=b", "application/json":
         with contextlib.suppress(RefusalError):
-            (upload,) = forms.one_image(body, content_type, 4).images
+            (upload,) = forms.one_image([body] if body else [], content_type, 4).images
             assert len(forms.from_base64(upload) if isinstance(upload, str) else upload) <= len(body)
     with contextlib.suppress(RefusalError):
         assert len(kserve._parse(body, str(len(TENSOR)), 4)[1].images) == 1

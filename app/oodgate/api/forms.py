@@ -2,13 +2,14 @@
 
 import binascii
 import codecs
+import itertools
 import re
 from typing import NamedTuple
 
 import msgspec
 import pybase64
 
-from oodgate.api.multipart import is_multipart, parts_of
+from oodgate.api.multipart import parts_of, starts_with_a_boundary
 from oodgate.api.parameters import Options
 from oodgate.errors import Code, RefusalError
 from oodgate.imaging.formats import is_image
@@ -34,15 +35,15 @@ class ManyImages(msgspec.Struct):
     images: list[str]
 
 
-def one_image(content: bytes, content_type: str, max_images: int) -> Body:
-    body = _unpack(content, content_type, max_images, OneImage)
+def one_image(chunks: list[bytes], content_type: str, max_images: int) -> Body:
+    body = _unpack(chunks, content_type, max_images, OneImage)
     if len(body.images) > 1:
         raise RefusalError(Code.MULTIPLE_IMAGES, f"Got {len(body.images)} files. Send one, or use /predict/batch.")
     return body
 
 
-def many_images(content: bytes, content_type: str, max_images: int) -> Body:
-    body = _unpack(content, content_type, max_images, ManyImages)
+def many_images(chunks: list[bytes], content_type: str, max_images: int) -> Body:
+    body = _unpack(chunks, content_type, max_images, ManyImages)
     check_count(body.images, max_images)
     return body
 
@@ -85,22 +86,28 @@ def from_base64(text: str) -> bytes:
         raise RefusalError(Code.INVALID_BASE64, f"The image is not valid base64: {error}") from error
 
 
-def _unpack(content: bytes, content_type: str, max_images: int, shape: type[OneImage | ManyImages]) -> Body:
+def _unpack(chunks: list[bytes], content_type: str, max_images: int, shape: type[OneImage | ManyImages]) -> Body:
     """The bytes outrank the content type, which curl and many clients set wrongly."""
+    if chunks and starts_with_a_boundary(chunks[0]):  # a long form is then never copied whole
+        return _from_form(chunks, content_type, max_images)
+    content = b"".join(chunks)
     if not content or is_image(content):
         return Body([content], [])
     is_json = _JSON_OBJECT.match(content)
-    if not is_json and is_multipart(content, content_type):
-        return _from_form(content, content_type, max_images)
+    if not is_json and (starts_with_a_boundary(content) or content_type.lower().startswith("multipart/")):
+        return _from_form([content], content_type, max_images)
     if is_json or "json" in content_type.lower():
         fields, options = from_json(content, shape, max_images)
         return Body([fields.image] if isinstance(fields, OneImage) else list(fields.images), options)
     return Body([content], [])
 
 
-def _from_form(content: bytes, content_type: str, max_images: int) -> Body:
+def _from_form(chunks: list[bytes], content_type: str, max_images: int) -> Body:
     """The images are the fields named `file`. Where there are none, they are the files under any other name."""
-    parts = parts_of(content, content_type, most=max_images + _SPARE_FIELDS, too_many=_too_many(max_images))
+    most = max_images + _SPARE_FIELDS
+    parts = list(itertools.islice(parts_of(chunks, content_type), most + 1))
+    if len(parts) > most:
+        raise _too_many(max_images)
     names = {part.name for part in parts if part.is_file or is_image(part.content)}
     if any(part.name == "file" for part in parts):
         names = {"file"}

@@ -28,7 +28,7 @@ from oodgate.predictions.outcomes import Outcome, Scored
 from oodgate.predictions.replies import ErrorReply, Prediction
 from oodgate.settings import Settings
 
-Unpack = Callable[[bytes, str, int], Body]  # takes the body, its content type, and the most images allowed
+Unpack = Callable[[list[bytes], str, int], Body]  # takes the body's pieces, its content type, and the most images allowed
 
 REQUEST_ID, SOURCE = "oodgate.request_id", "oodgate.source"  # their keys in a request's scope
 
@@ -76,7 +76,7 @@ class Front:
         self.engine.connection()  # so as not to read a body that there is no engine for
 
         content = await self.uploads.read(request, inflater)
-        size = len(content)
+        size = sum(map(len, content))
         try:
             _UPLOAD.observe(time.monotonic() - arrived)
             parameters, images = await self._unpacked(request, content, unpack, parameters)
@@ -109,10 +109,11 @@ class Front:
         return replies
 
     async def _unpacked(
-        self, request: Request, content: bytes, unpack: Unpack, parameters: Parameters
+        self, request: Request, content: list[bytes], unpack: Unpack, parameters: Parameters
     ) -> tuple[Parameters, list[CheckedImage | Failure]]:
         arguments = content, request.headers.get("content-type", ""), self.settings.max_images
-        body = await asyncio.to_thread(unpack, *arguments) if len(content) > _INLINE_BYTES else unpack(*arguments)
+        is_large = sum(map(len, content)) > _INLINE_BYTES
+        body = await asyncio.to_thread(unpack, *arguments) if is_large else unpack(*arguments)
         return with_options(parameters, body.options), await map_in_turns(self._checked, body.images)
 
     def _what_to_keep(self, image: CheckedImage | Failure) -> bytes | Failure:

@@ -112,9 +112,9 @@ def add_routes(app: FastAPI, front: Front) -> None:
     async def infer(request: Request) -> Response:
         inference = _Inference([])
 
-        def unpack(body: bytes, _content_type: str, max_images: int) -> Body:
+        def unpack(chunks: list[bytes], _content_type: str, max_images: int) -> Body:
             nonlocal inference
-            inference, unpacked = _parse(body, request.headers.get(JSON_LENGTH), max_images)
+            inference, unpacked = _parse(b"".join(chunks), request.headers.get(JSON_LENGTH), max_images)
             return unpacked
 
         predictions = []

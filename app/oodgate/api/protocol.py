@@ -11,6 +11,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from oodgate.api.joined_writes import JoinedWrites
 
 _MOST_HEADER_BYTES = 64 * 1024
+_LONG_READ_BYTES = 200_000
 _MOST_CONNECTIONS = 20_000
 _SPARE_DESCRIPTORS = 100
 _SLOWEST_READER_BYTES_A_SECOND = 100_000
@@ -65,6 +66,9 @@ class Protocol(HttpToolsProtocol):
         self._framing_bytes = max(self._framing_bytes, 0)
         if self._framing_bytes > _MOST_HEADER_BYTES:
             self.send_400_response("The request's headers, trailers or chunk framing are too large.")
+        cycle = self.cycle
+        if len(data) >= _LONG_READ_BYTES and cycle and cycle.body and cycle.more_body and not cycle.response_complete:
+            self.flow.pause_reading()  # until the route has taken this piece, which is cheaper than joining the next
         if self._headers_are_new:  # most come whole, and so need no timer
             self._headers_are_new = False
             self._close_after(self._timeout)
@@ -82,7 +86,6 @@ class Protocol(HttpToolsProtocol):
         super().on_headers_complete()
         if self.scope["method"] == "POST":
             self.cycle.transport = JoinedWrites(self.transport)  # type: ignore[assignment]
-        self.headers = []  # trailers would be added to the request's own list
         self._headers_are_new = False
         self._close_after(None)  # the route times the upload
 

@@ -48,8 +48,8 @@ class Uploads:
         encoding = request.headers.get("content-encoding", "identity").lower()
         return None if encoding == "identity" else Inflater(encoding)
 
-    async def read(self, request: Request, inflater: Inflater | None) -> bytes:
-        """The body. Its bytes count against the budget until they are released."""
+    async def read(self, request: Request, inflater: Inflater | None) -> list[bytes]:
+        """Returns the body in the pieces in which it came. Its bytes count against the budget until they are released."""
         upload = _Upload(asyncio.timeout(self._settings.timeout), time.monotonic())
         self._arriving.add(upload)
         try:
@@ -63,7 +63,7 @@ class Uploads:
             raise
         finally:
             self._arriving.discard(upload)
-        return b"".join(upload.chunks)
+        return upload.chunks
 
     def release(self, size: int) -> None:
         self._held -= size
@@ -87,6 +87,8 @@ class Uploads:
     def _take(self, upload: _Upload, chunk: bytes) -> None:
         if upload.evicted:
             raise TimeoutError
+        if not chunk:
+            return
         length = upload.held + len(chunk)
         self._check_length(length)
         limit = self._limit * _LARGE_BODIES_SHARE if length > _SMALL_BODY_BYTES else self._limit

@@ -8,11 +8,12 @@ import ctypes
 import functools
 import mmap
 import os
+from collections import defaultdict
 
 from msgspec import Struct
 
-_SLOT_BYTES = 2**19
-_REGION_BYTES = 256 * _SLOT_BYTES
+_SLOT_STEP_BYTES, _LARGEST_SLOT_BYTES = 2**15, 2**19
+_REGION_BYTES = 2**27
 _CLOSE_ON_EXEC = 1
 _MOST_MAPPED = 64  # more than there are fronts
 
@@ -46,22 +47,37 @@ class SharedMemory:
 
 
 class Slots:
-    """A front's side of its region."""
+    """A front's side of its region, which is cut into slots of whichever sizes its files need."""
 
     def __init__(self, region: Region) -> None:
         self.region, self._memory = region, region.mapped()
-        self._free = list(range(0, _REGION_BYTES, _SLOT_BYTES))  # the last one freed is the likeliest to be cached
+        self._free: defaultdict[int, list[int]] = defaultdict(list)  # starts, by the slot's size
+        self._uncut, self._in_use = 0, 0
 
     def put(self, file: memoryview) -> Place | None:
-        """None if there is no room for it."""
-        if len(file) > _SLOT_BYTES or not self._free:
+        """Returns None if there is no room for it."""
+        size = _slot_size(len(file))
+        if self._free[size]:
+            start = self._free[size].pop()  # the last one freed is the likeliest to be cached
+        elif size <= _LARGEST_SLOT_BYTES and self._uncut + size <= _REGION_BYTES:
+            start, self._uncut = self._uncut, self._uncut + size
+        else:
             return None
-        start = self._free.pop()
         self._memory[start : start + len(file)] = file
+        self._in_use += 1
         return start, start + len(file)
 
     def free(self, place: Place) -> None:
-        self._free.append(place[0])
+        start, stop = place
+        self._free[_slot_size(stop - start)].append(start)
+        self._in_use -= 1
+        if not self._in_use:  # later files may be of other sizes
+            self._free.clear()
+            self._uncut = 0
+
+
+def _slot_size(file_size: int) -> int:
+    return (file_size // _SLOT_STEP_BYTES + 1) * _SLOT_STEP_BYTES
 
 
 @functools.lru_cache(_MOST_MAPPED)
