@@ -28,7 +28,6 @@ from oodgate_client import Client
 Figure = tuple[str, float]
 
 _COPIES = 2  # of the photos, for the commands
-_REFERENCE = "vit_small_patch14_dinov2.lvd142m"
 
 
 def enlarged(photo: Image.Image, size: tuple[int, int]) -> bytes:
@@ -79,7 +78,7 @@ def server_figures(inputs: Inputs, loads: dict[str, load.Workload], pictures: li
                 seconds = seconds_for(functools.partial(client.predict_many, images, concurrency=connections))
                 yield f"client `predict_many`, {name}", len(images) / seconds
     if options.pretrained:
-        with Oodgate("--bundle", inputs.bundle(reference=_REFERENCE), "--device", options.device) as server:
+        with Oodgate("--bundle", inputs.bundle(reference=True), "--device", options.device) as server:
             yield "raw JPEG, with a reference", load.drive(server, loads["raw JPEG"], connections, options.seconds).rate
 
 

@@ -91,7 +91,9 @@ class FitOptions(_Writing):
     calibration: Existing | None = Field(default=None, description="Images that the classifier was not trained on.")
     holdout: Share | None = Field(default=None, description="Use this share of --images as --calibration.")
     outliers: Existing | None = Field(default=None, description="Images that should be rejected, to learn from.")
-    reference: str | None = Field(default=None, description="A general timm encoder, for a second opinion.")
+    reference: str | bool | None = Field(
+        default=None, title="[NAME]", description="Add a second opinion, from DINOv2-S or a timm encoder that you name."
+    )
     detector: str = Field(default=DEFAULT_DETECTOR, description="The detector that serves.")
     only: Sequence[str] = Field(default=(), description=f"Fit these beside it, in place of {', '.join(_USUAL)}.")
     all: bool = Field(default=False, description="Fit every detector, to compare them or to switch later.")

@@ -17,7 +17,7 @@ class Part(NamedTuple):
     content: bytes
 
 
-class _Parser(PushMultipartParser):
+class _Parser(PushMultipartParser):  # type: ignore[misc]
     def _create_segment(self, headerlist: list[tuple[str, str]]) -> MultipartSegment:
         """Takes a part with any disposition or none, as firmware and multipart/mixed send them."""
         return MultipartSegment(headerlist)

@@ -49,7 +49,7 @@ class Uploads:
         return None if encoding == "identity" else Inflater(encoding)
 
     async def read(self, request: Request, inflater: Inflater | None) -> list[bytes]:
-        """Returns the body in the pieces in which it came. Its bytes count against the budget until they are released."""
+        """Returns the body in pieces. Its bytes count against the budget until they are released."""
         upload = _Upload(asyncio.timeout(self._settings.timeout), time.monotonic())
         self._arriving.add(upload)
         try:

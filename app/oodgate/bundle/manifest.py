@@ -46,6 +46,7 @@ class ModelRecord(Struct, frozen=True):
     head: str = ""  # the layers in place of timm's last one, if there are several
     hub_commit: str = ""  # REPOSITORY@COMMIT, for weights that came from the hub
     guessed: tuple[str, ...] = ()  # the settings of the preprocessing that nothing stated
+    side: int = 0  # the size at which the default reference runs
 
 
 class BackendRecord(Struct, frozen=True):

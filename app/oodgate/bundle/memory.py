@@ -95,8 +95,8 @@ def refuse_unteachable(bundle: Bundle) -> None:
     """Raises if the bundle has no memory, saying what to run."""
     if MEMORY in bundle.manifest.files:
         return
-    model = bundle.manifest.model
-    reference = " --reference" if bundle.manifest.reference else ""
+    model, second = bundle.manifest.model, bundle.manifest.reference
+    reference = f" --reference {'' if second.side else second.name}".rstrip() if second else ""
     raise BundleError(
         f"The bundle {bundle.path} cannot be taught: it is from an earlier release, or was fitted without {AUTO}. "
         f"Fit it again, with the same options but for --detector: oodgate fit --model "

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, get_origin
+from typing import Any, get_args, get_origin
 
 import click
 from pydantic.fields import FieldInfo
@@ -53,10 +53,11 @@ class Command(click.Command):
 
 def option_for(name: str, field: FieldInfo, variable: str | None = None) -> click.Option:
     flag, is_switch, kind = name.replace("_", "-"), field.annotation is bool, get_origin(field.annotation)
+    bare: dict[str, Any] = {"flag_value": True, "type": click.UNPROCESSED} if bool in get_args(field.annotation) else {}
     default = "the packaged one" if field.default == DEFAULT_BUNDLE else field.default
     return click.Option(
         [f"--{flag}/--no-{flag}" if is_switch and (variable or default is not False) else f"--{flag}"],
-        is_flag=is_switch or None,
+        is_flag=is_switch,
         multiple=kind in (Mapping, Sequence),
         callback=_pairs if kind is Mapping else None,
         metavar=field.title or "VALUE",
@@ -64,6 +65,7 @@ def option_for(name: str, field: FieldInfo, variable: str | None = None) -> clic
         show_envvar=True,
         show_default=isinstance(default, str | int | float) and bool(default) and str(default),
         help=field.description,
+        **bare,
         **({"required": True} if field.is_required() else {"default": None}),
     )
 

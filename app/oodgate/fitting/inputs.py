@@ -56,6 +56,6 @@ def chosen(
         used = split.surely_fit_images(images, options.holdout, classifier_checks.SAMPLE_IMAGES)
         classifier = classifier_checks.best_weights(candidates, images, used)
     if options.reference:
-        folder = draft / REFERENCE_FOLDER
-        classifier.backbone.reference = Reference.load(options.reference, folder, bundle_weights=options.bundle_weights)
+        name, folder = None if options.reference is True else options.reference, draft / REFERENCE_FOLDER
+        classifier.backbone.reference = Reference.load(name, folder, bundle_weights=options.bundle_weights)
     return classifier, used
