@@ -24,6 +24,12 @@ class Head:
     def double(self) -> Head:
         return Head(self.weight.double(), self.bias.double())
 
+    @cached_property
+    def origin(self) -> Tensor:
+        """The point at which every logit is zero, in float64."""
+        # float32 weights that are dependent in truth still have tiny singular values, which must not be inverted.
+        return -torch.linalg.pinv(self.weight.double(), rtol=1e-6) @ self.bias.double()
+
 
 @dataclass(frozen=True)
 class Features:

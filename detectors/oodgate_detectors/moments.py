@@ -12,7 +12,7 @@ _SPARE_DIRECTIONS = 16  # with these, random directions span the range to within
 
 
 class Spectrum(NamedTuple):
-    """Eigenvalues, largest first, and their eigenvectors as columns."""
+    """Eigenvalues, largest first, and their eigenvectors as columns. Those for a value of 0 may be left out."""
 
     values: Tensor
     vectors: Tensor
@@ -25,10 +25,9 @@ class Spectrum(NamedTuple):
             values, vectors = torch.linalg.eigh(symmetric)
             return cls(values.flip(0).clamp(min=0), vectors.flip(1))
         directions = torch.randn(width, size, dtype=symmetric.dtype, generator=torch.Generator().manual_seed(0))
-        basis = torch.linalg.qr(symmetric @ directions, mode="complete").Q
-        inside, outside = basis[:, :size], basis[:, size:]
+        inside = torch.linalg.qr(symmetric @ directions).Q
         values, vectors = cls.of(inside.T @ symmetric @ inside, size)
-        return cls(functional.pad(values, (0, width - size)), torch.cat([inside @ vectors, outside], 1))
+        return cls(functional.pad(values, (0, width - size)), inside @ vectors)
 
     @property
     def rank(self) -> int:
@@ -76,4 +75,9 @@ class Moments:
             shrinkage = width / (width + 2 * self.count)
         variances = (1 - shrinkage) * spectrum.values + shrinkage * spectrum.values.mean()
         floor = 1e-8 * self.outer.trace() / (self.count * width)  # one image a class leaves no spread at all
-        return spectrum.vectors / variances.clamp(min=floor).sqrt()
+        scales, vectors = variances.clamp(min=floor).rsqrt(), spectrum.vectors
+        if vectors.shape[1] == width:
+            return vectors * scales
+        whitener = vectors * (scales - scales[-1])[: vectors.shape[1]] @ vectors.T
+        whitener.diagonal().add_(scales[-1])  # the directions that were left out all have the last scale
+        return whitener

@@ -8,8 +8,10 @@ from oodgate.bundle.reader import Bundle
 from oodgate.bundle.table import Array, CalibrationTable
 from oodgate.datasets.files import spread
 from oodgate.errors import OodgateError
-from oodgate.extraction.features import decoded, extract_pixels
+from oodgate.extraction.features import extract_pixels
 from oodgate.extraction.runner import ProgressRunner
+from oodgate.imaging.decode import decode
+from oodgate.imaging.files import read_image
 from oodgate.predictions.judge import Judge
 from oodgate.synthetic import probes
 from oodgate_detectors.detector import Detector
@@ -21,7 +23,8 @@ PHOTOS_NEEDED = 32
 
 def probe_features(runner: ProgressRunner, paths: list[Path]) -> Features:
     """Makes a probe of each kind from each of a few photos, in the order of `PROBES`."""
-    rng, photos = np.random.default_rng(0), decoded(runner, spread(paths, PHOTOS_NEEDED), "Photos for probes")
+    rng, preprocessing = np.random.default_rng(0), runner.backend.classifier.preprocessing
+    photos = [decode(read_image(path), preprocessing) for path in spread(paths, PHOTOS_NEEDED)]
     images = [make(photo, rng) for make in probes.PROBES.values() for photo in photos]
     return extract_pixels(runner, images, len(images), "Probes").features()
 

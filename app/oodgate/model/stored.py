@@ -44,5 +44,5 @@ class StoredClassifier:
         return Classifier.from_bundle(self._bundle)
 
     def _write_notes(self, folder: Path) -> None:
-        (folder / _HEAD).write_bytes(save({name: own.contiguous() for name, own in vars(self.head).items()}))
+        (folder / _HEAD).write_bytes(save({"weight": self.head.weight.contiguous(), "bias": self.head.bias}))
         (folder / _EXPORT_KEY).write_text(self.export_key)

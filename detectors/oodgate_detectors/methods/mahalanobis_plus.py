@@ -29,6 +29,7 @@ class MahalanobisPlus(Mahalanobis):
         moments, prior = data.unit, data.options.mean_prior
         counts = moments.class_counts
         directions = functional.normalize(data.head.weight - data.head.weight.mean(0))
+        directions = torch.linalg.qr(directions.T, mode="r").R.T  # the same rows, in no more columns than classes
         gram = directions.T @ (counts * directions) + _RIDGE * torch.eye(directions.shape[1])
         slope = torch.linalg.solve(gram, directions.T @ (moments.class_sums - counts * moments.mean))
         means = (moments.class_sums + prior * (moments.mean + directions @ slope)) / (counts + prior).clamp(min=1e-12)

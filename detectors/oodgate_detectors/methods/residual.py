@@ -9,7 +9,6 @@ Wang et al., 2022: https://arxiv.org/abs/2203.10807
 
 from typing import Self
 
-import torch
 from torch import Tensor
 
 from oodgate_detectors.detector import Detector
@@ -24,8 +23,7 @@ class Residual(Detector):
 
     @classmethod
     def fit(cls, data: FitSet) -> Self:
-        # float32 weights that are dependent in truth still have tiny singular values, which must not be inverted.
-        return cls.about(-torch.linalg.pinv(data.head.weight, rtol=1e-6) @ data.head.bias, data)
+        return cls.about(data.store.head.origin, data)
 
     @classmethod
     def about(cls, origin: Tensor, data: FitSet) -> Self:
