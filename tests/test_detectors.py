@@ -15,7 +15,7 @@ from oodgate_detectors import DetectorError
 from oodgate_detectors.features import Features, Head
 from oodgate_detectors.fitset import FitSet
 from oodgate_detectors.methods import kernel
-from oodgate_detectors.moments import Spectrum
+from oodgate_detectors.moments import Moments, Spectrum
 from oodgate_detectors.quality import auroc
 from oodgate_detectors.registry import METHODS
 from oodgate_detectors.store import FeatureStore
@@ -270,5 +270,9 @@ def test_a_matrix_of_low_rank_has_its_usual_spectrum(rank):
     quick, plain = Spectrum.of(matrix, rank), Spectrum.of(matrix, 300)
     assert quick.rank == plain.rank == rank
     torch.testing.assert_close(quick.values, plain.values, rtol=0, atol=1e-9)
-    torch.testing.assert_close(quick.vectors * quick.values @ quick.vectors.T, matrix, rtol=0, atol=1e-9)
-    torch.testing.assert_close(quick.vectors.T @ quick.vectors, torch.eye(300).double())
+    moments = Moments([(rows, torch.zeros(rank, dtype=torch.long))], 300, 1)
+    one, other = (moments.whitener(spectrum, 0.3) for spectrum in (quick, plain))
+    torch.testing.assert_close(one @ one.T, other @ other.T)
+    kept = quick.vectors.shape[1]
+    torch.testing.assert_close(quick.vectors * quick.values[:kept] @ quick.vectors.T, matrix, rtol=0, atol=1e-9)
+    torch.testing.assert_close(quick.vectors.T @ quick.vectors, torch.eye(kept).double())
