@@ -10,7 +10,7 @@ from benchmarks.inputs import made_up_photo
 from click.testing import CliRunner
 from PIL import Image
 
-from helpers import TINY_BUNDLE, folder_of, in_process_oodgate, oodgate, page_of_text, photo, same_score
+from helpers import TINY_BUNDLE, folder_of, in_process_oodgate, oodgate, page_of_text, photo, same_score, tiny_photo
 from oodgate.bundle.reader import Bundle
 from oodgate.cli import main
 from oodgate.scoring.files import predictions
@@ -23,7 +23,18 @@ def lines(result):
     return [json.loads(line) for line in result.stdout.splitlines()]
 
 
-def test_a_plain_fit_holds_every_detector(bundle):
+def test_a_plain_fit_holds_five_detectors_and_says_how_to_get_another(tmp_path):
+    images = folder_of(tmp_path / "images", map(tiny_photo, range(140)))
+    fit = "fit", "--model", TINY_BUNDLE / "model", "--input-size", 64, "--images", images, "--holdout", 0.5
+    in_process_oodgate(*fit, "--out", tmp_path / "out")
+    assert list(Bundle.open(tmp_path / "out").manifest.detectors) == ["auto", "doubt", "epa", "pca-fusion", "msp"]
+    switch = "calibrate", "--bundle", tmp_path / "out", "--out", tmp_path / "new", "--detector"
+    assert "Fit again with --detector knn, or with --all" in in_process_oodgate(*switch, "knn", ok=False).stderr
+    assert "There is no detector 'kn'" in in_process_oodgate(*switch, "kn", ok=False).stderr
+    assert "either" in in_process_oodgate(*fit, "--all", "--only", "knn", "--out", tmp_path / "new", ok=False).stderr
+
+
+def test_a_fit_with_all_holds_every_detector(bundle):
     assert set(Bundle.open(bundle).manifest.detectors) == OWN_METHODS
     assert "at most 5% false alarms, with 95% confidence" in oodgate("inspect", "--bundle", bundle).stdout
     assert all(path.stat().st_mode & 0o044 == 0o044 for path in bundle.rglob("*"))

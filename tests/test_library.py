@@ -207,3 +207,23 @@ def test_the_ray_example_scores_a_folder(gate, tmp_path, monkeypatch):
     assert len(rows) == 20
     for path, reply in rows.items():
         assert reply["ood_score"] == same_score(gate.predict(path).ood_score)
+
+
+def test_a_bundle_that_has_run_here_starts_without_timm_and_a_damaged_cache_is_made_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    (tmp_path / "photo").write_bytes(PHOTO)
+    program = (
+        "import sys, oodgate; print(oodgate.Gate.load(sys.argv[1]).predict(sys.argv[2]).ood_score);"
+        "import oodgate.reviewing.review, oodgate.teaching.teach, oodgate.evaluation.evaluate;"
+        "print('timm' in sys.modules)"
+    )
+
+    def start():
+        score, built = run(sys.executable, "-c", program, TINY_BUNDLE, tmp_path / "photo").stdout.split()
+        return float(score), built
+
+    score, _ = start()
+    assert start() == (same_score(score), "False")
+    (head,) = tmp_path.rglob("head.safetensors")
+    head.write_bytes(head.read_bytes()[:-64] + bytes(64))
+    assert start() == (same_score(score), "True")

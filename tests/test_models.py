@@ -9,11 +9,13 @@ from helpers import cpu_backend, downloaded
 from oodgate import cache
 from oodgate.datasets.files import image_files
 from oodgate.engine.runtimes import export
+from oodgate.engine.runtimes.export_cache import cached_export
 from oodgate.errors import ModelError
 from oodgate.fitting import quantisation
 from oodgate.model.classifier import Classifier, ModelSource
 from oodgate.model.labels import ClassNames
 from oodgate.model.samples import relative_error, sample_pixels
+from oodgate.openvino_core import core
 
 
 def checkpoint(folder, architecture, **options):
@@ -39,7 +41,7 @@ def test_every_kind_of_head_gives_the_models_own_logits_also_when_compiled_and_r
     classifier = Classifier.load(architecture, checkpoint(tmp_path, architecture, num_classes=7))
     backbone, pixels = classifier.backbone, 255 - sample_pixels(classifier.preprocessing, 2)
     expected = backbone.network(backbone.normalise(pixels))
-    pooled, _, _ = export.core.compile_model(export.export(classifier), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(
+    pooled, _, _ = core.compile_model(export.export(classifier), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(
         pixels[:1].numpy()
     ).to_tuple()
     assert expected.shape == (2, 7)
@@ -117,9 +119,9 @@ def test_the_same_weights_in_another_network_get_their_own_export(tmp_path, monk
 def test_a_bundle_starts_from_the_export_that_its_fit_made(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     classifier = Classifier.load("test_resnet", checkpoint(tmp_path, "test_resnet", num_classes=7))
-    export.cached_export(classifier)
+    cached_export(classifier)
     classifier.save_weights(tmp_path)
-    export.cached_export(Classifier.load(str(tmp_path / "model")))
+    cached_export(Classifier.load(str(tmp_path / "model")))
     assert len(list((tmp_path / "oodgate").iterdir())) == 1
 
 

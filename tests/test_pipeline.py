@@ -19,13 +19,14 @@ from oodgate.engine.devices import CPU
 from oodgate.engine.pipeline import Pipeline
 from oodgate.engine.readout import outcomes
 from oodgate.engine.runner import Runner
-from oodgate.engine.runtimes import export
+from oodgate.engine.runtimes.export_cache import cached_export
 from oodgate.engine.scorer import Scores
 from oodgate.engine.selection import checked_engine
 from oodgate.engine.task import Task, TaskQueue
 from oodgate.errors import RefusalError
 from oodgate.imaging.header import Header, read_header
 from oodgate.model.classifier import Classifier
+from oodgate.openvino_core import save_model
 from oodgate.service.fronts import front_count
 
 
@@ -136,5 +137,5 @@ for tensor in [model.create_infer_request().get_input_tensor() for _ in range(2)
 
 @pytest.mark.slow
 def test_lanes_that_start_together_do_not_deadlock_in_openvino(tmp_path):
-    export.save(export.cached_export(Classifier.from_bundle(Bundle.open(TINY_BUNDLE))), tmp_path / "model.xml")
+    save_model(cached_export(Classifier.from_bundle(Bundle.open(TINY_BUNDLE))), tmp_path / "model.xml")
     assert subprocess.run([sys.executable, "-c", FIRST_READS, tmp_path / "model.xml"], timeout=120).returncode == 0

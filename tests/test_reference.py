@@ -12,7 +12,7 @@ from benchmarks.open_set.classifiers import Trial
 from benchmarks.open_set.tasks import Domain, tasks_of
 from timm.models import save_for_hf
 
-from helpers import FORMATS, TINY_BUNDLE, cpu_backend, folder_of, page_of_text, tiny_photo
+from helpers import FORMATS, TINY_BUNDLE, cpu_backend, downloaded, folder_of, page_of_text, tiny_photo
 from helpers import in_process_oodgate as oodgate
 from oodgate.bundle.reader import Bundle
 from oodgate.bundle.writer import seal
@@ -85,6 +85,24 @@ def test_a_bundle_carries_a_local_reference_and_refuses_other_weights_for_it(tmp
         Classifier.from_bundle(seal(bundle.path, bundle.manifest))
 
 
+@pytest.mark.slow
+def test_with_no_name_it_is_dinov2_on_a_smaller_input_and_a_named_one_is_as_it_was(tmp_path):
+    name = downloaded("vit_small_patch14_dinov2.lvd142m")
+    images = folder_of(tmp_path / "images", map(tiny_photo, range(60)))
+    fit = "fit", "--model", TINY_BUNDLE / "model", "--input-size", 64, "--images", images, "--holdout", 0.5
+    printed = oodgate(*fit, "--reference", "--false-alarm-rate", 0.2, "--out", tmp_path / "out").stdout
+    assert f"Reference      {name} at 168 pixels" in printed
+
+    classifier = Classifier.from_bundle(Bundle.open(tmp_path / "out"))
+    pixels, network = sample_pixels(classifier.preprocessing, 2), timm.create_model(name, pretrained=True, img_size=168)
+    resized = torch.nn.functional.interpolate(pixels.permute(0, 3, 1, 2) / 255, 168, mode="bicubic", antialias=True)
+    mean, std = (torch.tensor(network.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std"))
+    runtime = cpu_backend(classifier).runtime
+    assert runtime.name == "openvino"
+    assert relative_error(runtime.encode(list(pixels)).reference, network((resized - mean) / std).detach()) < 1e-3
+    assert Reference.load(name, tmp_path / "copy").size == (224, 224)
+
+
 def test_the_open_set_benchmark_keeps_unknown_classes_out_of_training_and_scores_them(tmp_path):
     for number in range(360):
         folder_of(tmp_path / f"class {number % 6}", [b""]).joinpath("000.jpg").rename(
@@ -110,7 +128,8 @@ def test_the_open_set_benchmark_keeps_unknown_classes_out_of_training_and_scores
 def test_int8_leaves_the_reference_exact():
     classifier = Classifier.from_bundle(Bundle.open(FORMATS / "2-full/bundle"))
     pixels = sample_pixels(classifier.preprocessing, 8)
-    quantised = OpenVinoRuntime(export.quantise(classifier, list(pixels.numpy())), "int8", 8).encode(list(pixels))
+    model = export.quantise(export.export(classifier), list(pixels.numpy()), has_reference=True)
+    quantised = OpenVinoRuntime(model, "int8", 8).encode(list(pixels))
     pooled, _, _, reference = classifier.backbone(pixels)
     assert relative_error(quantised.reference, reference) < 1e-4
     assert relative_error(quantised.pooled, pooled) > 1e-3

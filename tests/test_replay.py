@@ -3,6 +3,7 @@
 import hashlib
 import shutil
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
@@ -16,12 +17,14 @@ from oodgate.engine import backends
 from oodgate.engine.backends import Needs
 from oodgate.engine.devices import CPU
 from oodgate.engine.replay import PICTURES, Drift
-from oodgate.engine.runtimes import export, openvino_cpu
+from oodgate.engine.runtimes import openvino_cpu
 from oodgate.engine.runtimes.openvino_cpu import OpenVinoRuntime
 from oodgate.engine.selection import checked_engine
 from oodgate.errors import ModelError, OodgateError
+from oodgate.model.samples import sample_pixels
 from oodgate.options import GateOptions
 from oodgate.scoring import machine_check
+from oodgate_detectors.methods import kernel
 
 CALIBRATION = torch.randn(1000, generator=torch.Generator().manual_seed(0)).tolist()
 
@@ -64,7 +67,7 @@ def test_bf16_serves_only_where_the_threshold_holds_and_never_sets_one(monkeypat
         return real_compile(model, device, options | {"INFERENCE_PRECISION_HINT": "f32"})
 
     # So that this runs the same on every processor, bf16 is imitated by fp32 with or without a fault.
-    real_encode, real_compile = OpenVinoRuntime.encode, export.core.compile_model
+    real_encode, real_compile = OpenVinoRuntime.encode, openvino_cpu.core.compile_model
     monkeypatch.setattr(backends, "has_bf16", lambda: True)
     monkeypatch.setattr(OpenVinoRuntime, "encode", encode)
     monkeypatch.setattr(openvino_cpu, "core", SimpleNamespace(compile_model=compile_model))
@@ -114,3 +117,13 @@ def test_check_fails_where_the_users_images_disagree_though_the_pictures_do_not(
     folder_of(tmp_path, [encoded(made_up_photo(seed, 64, 64).point(lambda level: level // 5)) for seed in range(5)])
     with pytest.raises(OodgateError, match="disagrees with plain torch"):
         list(machine_check.findings(GateOptions(TINY_BUNDLE, "cpu"), tmp_path))
+
+
+def test_doubt_repeats_none_of_the_serving_detectors_work(teachable, monkeypatch):
+    calls = mock.Mock(wraps=kernel._similarities)
+    monkeypatch.setattr(kernel, "_similarities", calls)
+    engine = checked_engine(Bundle.open(teachable), Needs(device=CPU))
+    encoded = engine.backend.runtime.encode(list(sample_pixels(engine.backend.classifier.preprocessing, 2)))
+    calls.reset_mock()
+    assert engine.scorer(encoded).doubt.all()
+    assert calls.call_count == 1

@@ -11,6 +11,8 @@ from urllib.request import urlopen
 import numpy as np
 import pytest
 from benchmarks.inputs import encoded, made_up_photo
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 from starlette.requests import Request
 
@@ -43,6 +45,9 @@ INFER = "/v2/models/oodgate/infer"
         {"content": iter([PHOTO[:1], PHOTO[1:]])},
         {"files": {"file": ("née.png", PHOTO, "text/plain")}},
         {"files": {"image": PHOTO}},
+        {"content": FORM.replace(b'filename="a"', b'filename="n\xe9e"')},
+        {"content": FORM.replace(b'Disposition: form-data; name="file"; filename="a"', b"Type: image/jpeg")},
+        {"content": FORM + b"an epilogue"},
         {"files": {"upload[]": (None, PHOTO)}},
         *({"content": FORM, "headers": {"Content-Type": wrong}} for wrong in WRONG_TYPES),
         {"content": json.dumps({"image": BASE64}), "headers": {"Content-Type": "multipart/form-data"}},
@@ -57,6 +62,12 @@ INFER = "/v2/models/oodgate/infer"
 def test_every_form_of_body_gives_the_same_prediction(app, request_):
     expected = app.post("/predict", content=PHOTO).json()["ood_score"]
     assert app.post("/predict", **request_).json()["ood_score"] == same_score(expected)
+
+
+@given(st.sets(st.one_of(st.integers(1, 80), st.integers(len(FORM) - 20, len(FORM) - 1))))
+def test_a_form_is_the_same_wherever_the_network_cuts_it(cuts):
+    pieces = [FORM[start:stop] for start, stop in itertools.pairwise([0, *sorted(cuts), len(FORM)])]
+    assert one_image(pieces, "", 1).images == [PHOTO]
 
 
 @pytest.mark.parametrize(

@@ -76,19 +76,20 @@ class Uploads:
         chunk, more = message.get("body", b""), message.get("more_body", False)
         if inflater is None:
             self._take(upload, chunk)
+            if more:
+                self._note_progress(upload)
             return more
         upload.compressed += len(chunk)
         self._check_length(upload.compressed)
         for piece in inflater.pieces(chunk, is_last=not more):
             self._take(upload, piece)
+            self._note_progress(upload)
             await asyncio.sleep(0)  # a few kilobytes can hold many megabytes
         return more
 
     def _take(self, upload: _Upload, chunk: bytes) -> None:
         if upload.evicted:
             raise TimeoutError
-        if not chunk:
-            return
         length = upload.held + len(chunk)
         self._check_length(length)
         limit = self._limit * _LARGE_BODIES_SHARE if length > _SMALL_BODY_BYTES else self._limit
@@ -96,8 +97,8 @@ class Uploads:
             self._evict_a_stalled_upload(but=upload)
         self._held += len(chunk)
         upload.held = length
-        upload.chunks.append(chunk)
-        self._note_progress(upload)
+        if chunk:
+            upload.chunks.append(chunk)
 
     def _note_progress(self, upload: _Upload) -> None:
         """Counts bytes both as sent and as inflated, since either can stand still while the other grows."""

@@ -1,8 +1,15 @@
 """What is counted. The supervisor points PROMETHEUS_MULTIPROC_DIR at a folder where all processes keep their share."""
 
-from prometheus_client import Counter, Gauge, Histogram
+import functools
+import os
+
+from prometheus_client import Counter, Gauge, Histogram, values
 
 from oodgate.errors import Code
+
+if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
+    # None of our processes forks, so each count need not make a system call to find out whether one has.
+    values.ValueClass = values.MultiProcessValue(functools.cache(os.getpid))
 
 PREDICTIONS = Counter("oodgate_predictions", "Predictions, at the bundle's own threshold.", ["decision"])
 CONFIDENT = Counter("oodgate_confident", "Confident predictions, at the bundle's own error rate.")

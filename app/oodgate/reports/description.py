@@ -44,7 +44,7 @@ def _describe(bundle: Bundle) -> dict[str, str]:
         "Classes": f"{len(manifest.labels)}: {', '.join(map(repr, manifest.labels[:5]))}"
         + (" and more" if len(manifest.labels) > 5 else ""),
         "Weights": _weights(model),
-        "Reference": f"{manifest.reference.name}, {_weights(manifest.reference)}" if manifest.reference else "",
+        "Reference": _reference(manifest.reference) if manifest.reference else "",
         "Input": _geometry(manifest.preprocessing),
         "Pixels": _scaling(manifest.preprocessing),
         "Guessed": _guessed(model),
@@ -75,6 +75,10 @@ def _taught(manifest: Manifest) -> str:
         return ""
     kinds = f", which name {', '.join(map(repr, manifest.kinds[:10]))}" if manifest.kinds else ""
     return f"{manifest.samples.taught} answers{kinds}" + (" and more" if len(manifest.kinds) > 10 else "")
+
+
+def _reference(record: ModelRecord) -> str:
+    return f"{record.name}{f' at {record.side} pixels' if record.side else ''}, {_weights(record)}"
 
 
 def _weights(model: ModelRecord) -> str:
