@@ -86,9 +86,9 @@ class Inputs:
     def photos(self) -> list[bytes]:
         return [path.read_bytes() for path in sorted(self.photo_folder().iterdir())]
 
-    def bundle(self, precision: str = "fp32", *, reference: bool = False) -> Path:
+    def bundle(self, precision: str = "fp32") -> Path:
         options = self.options
-        out: Path = options.work / f"{options.model}-{precision}-{reference}-{self._fingerprint()}"
+        out: Path = options.work / f"{options.model}-{precision}-{self._fingerprint()}"
         if not out.exists():
             with tempfile.TemporaryDirectory() as scratch:
                 source = (
@@ -97,7 +97,6 @@ class Inputs:
                 images = ["--images", options.fit_images or self.photo_folder(), "--holdout", "0.4"]
                 command = [*OODGATE, "fit", "--model", options.model, *source, *images, "--precision", precision]
                 command += [] if options.pretrained else ["--trust-images"]  # they give nearly every image one class
-                command += ["--reference"] if reference else []
                 subprocess.run(
                     list(map(str, [*command, "--only", "epa", "--out", out])), check=True, stdout=subprocess.DEVNULL
                 )

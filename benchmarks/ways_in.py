@@ -77,9 +77,6 @@ def server_figures(inputs: Inputs, loads: dict[str, load.Workload], pictures: li
             for name, images in ("bytes", inputs.photos()), ("Pillow images", pictures * 5):
                 seconds = seconds_for(functools.partial(client.predict_many, images, concurrency=connections))
                 yield f"client `predict_many`, {name}", len(images) / seconds
-    if options.pretrained:
-        with Oodgate("--bundle", inputs.bundle(reference=True), "--device", options.device) as server:
-            yield "raw JPEG, with a reference", load.drive(server, loads["raw JPEG"], connections, options.seconds).rate
 
 
 def command_figures(inputs: Inputs) -> Iterator[Figure]:

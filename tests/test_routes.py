@@ -178,7 +178,7 @@ def test_a_path_prefix(in_process, prefix):
         assert [client.get(prefix + path).status_code for path in ("/readyz", "/", "/info")] == [200, 200, 401]
         client.headers["Authorization"] = "Bearer key"
         assert client.post(f"{prefix}/predict", content=PHOTO).status_code == 200
-        assert "'openapi.json'" in client.get(f"{prefix}/docs").text
+        assert '"openapi.json"' in client.get(f"{prefix}/docs").text
         assert isinstance(client.get(f"{prefix}/v2/models/other").json()["error"], str)
 
 

@@ -13,7 +13,7 @@ from benchmarks.open_set.classifiers import Trial
 def peer_scores(trial: Trial) -> Iterator[tuple[str, Tensor]]:
     x, (rows,) = trial.features, torch.where(trial.task.training)
     labels, head = trial.task.labels[rows], nn.Linear(*x.head.weight.T.shape).requires_grad_(False)
-    head.load_state_dict(vars(x.head))
+    head.load_state_dict({"weight": x.head.weight, "bias": x.head.bias})
 
     for method in peer.MaxSoftmax, peer.MaxLogit, peer.EnergyBased, peer.Entropy, peer.GEN:
         yield method.__name__, method(None).predict_logits(x.logits)
