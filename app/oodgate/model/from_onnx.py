@@ -26,7 +26,7 @@ class OnnxNetwork(Foreign):
     graph: Any
 
     def __init__(self, graph: OnnxGraph, config: dict[str, Any]) -> None:
-        weights = with_two_classes(vars(graph.head))
+        weights = with_two_classes({"weight": graph.head.weight, "bias": graph.head.bias})
         last_layer = nn.Linear(*weights["weight"].T.shape)
         last_layer.load_state_dict(weights)
         super().__init__(last_layer, last_layer.out_features, config)
