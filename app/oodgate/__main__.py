@@ -1,6 +1,5 @@
 """The `oodgate` command's entry point."""
 
-import atexit
 import gc
 import signal
 import sys
@@ -13,9 +12,8 @@ def main() -> None:
     # Importing takes half a second, in which a reload signal would kill a service that has not read its bundle yet.
     if sys.argv[1:2] == ["serve"]:
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    # Importing torch makes many objects that never die. Walking them again and again would take half a second.
+    # Importing torch makes many objects that never die. Walking them again and again is slow.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     from oodgate.cli import main as command
 
     command(prog_name="oodgate")
