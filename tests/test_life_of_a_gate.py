@@ -12,6 +12,7 @@ from helpers import ROOT, downloaded, program, run
 
 def test_the_page_runs_from_top_to_bottom(data, tmp_path):
     downloaded("convnext_atto.d2_in1k")
+    downloaded("vit_small_patch14_dinov2.lvd142m")
     program("curl")
     (tmp_path / "clothing").symlink_to(data / "tasks/clothing")
     (tmp_path / "examples").symlink_to(ROOT / "examples")
@@ -26,7 +27,7 @@ def test_the_page_runs_from_top_to_bottom(data, tmp_path):
     print(result.stdout)
 
     before, after = map(float, re.search(r"Caught: unknown +([\d.]+) +([\d.]+) .* better", result.stdout).groups())
-    assert after > max(50, before + 20)
+    assert after > max(65, before + 20)
     low, high = map(float, re.search(r"Caught +about \d+% \((\d+) to (\d+)\)", result.stdout).groups())
     assert low < after < high
     hats = [json.loads(line) for line in result.stdout.splitlines() if line.startswith("{")]
