@@ -90,6 +90,7 @@ def main() -> None:
     parser.add_argument("--splits", type=int, default=50)
     parser.add_argument("--images", type=int, default=245)
     parser.add_argument("--error-rate", type=float, default=0.05)
+    parser.add_argument("--reference", help="a timm name, in place of the default reference")
     options = parser.parse_args()
 
     rng, results = (
@@ -97,7 +98,7 @@ def main() -> None:
         defaultdict[str, dict[str, list[tuple[float, bool]]]](lambda: defaultdict(list)),
     )
     tasks = [task for folder in options.domains for task in tasks_of(Domain.read(folder), options.draws)]
-    for trial in (trial for task in tqdm(tasks) for trial in trials_of(task)):
+    for trial in (trial for task in tqdm(tasks) for trial in trials_of(task, options.reference)):
         known = trial.task.known
         wrong = (trial.features.logits[: len(known)].argmax(1) != trial.task.labels)[known].numpy()
         splits = rng.integers(len(wrong), size=(options.splits, options.images))

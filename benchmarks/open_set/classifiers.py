@@ -36,7 +36,7 @@ class Trial:
         return FitSet(store, rows, self.task.labels[training], rows, probes=self.features[PROBES], outliers=given)
 
 
-def trials_of(task: Task, reference: str | None = None) -> Iterator[Trial]:
+def trials_of(task: Task, reference: str | None) -> Iterator[Trial]:
     resnet, convnext = encodings(task.domain, RESNET), encodings(task.domain, CONVNEXT)
     second_opinion = reference_features(task.domain, reference)
     (rows,) = torch.where(task.training)

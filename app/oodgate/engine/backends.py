@@ -77,12 +77,13 @@ def backends(classifier: AnyClassifier, needs: Needs, int8_model: Path | None) -
 
 def cpu_backends(classifier: AnyClassifier, needs: Needs, int8_model: Path | None) -> Iterator[list[Backend]]:
     batch_size = needs.batch_size or 4 * usable_cores()
+    compiled = functools.partial(OpenVinoRuntime, batch_size=batch_size, serving=needs.serving)
     if int8_model:
-        yield [Backend(classifier, OpenVinoRuntime(core.read_model(int8_model), "int8", batch_size))]
+        yield [Backend(classifier, compiled(core.read_model(int8_model), "int8"))]
         return
     for model in _built(classifier, lambda: cached_export(classifier)):
         for precision in _CPU_PRECISIONS if needs.bf16 and has_bf16() else _CPU_PRECISIONS[1:]:
-            for runtime in _built(classifier, functools.partial(OpenVinoRuntime, model, precision, batch_size)):
+            for runtime in _built(classifier, functools.partial(compiled, model, precision)):
                 yield [Backend(classifier, runtime)]
     yield [Backend(classifier, EagerRuntime(classifier, CPU, batch_size))]
 

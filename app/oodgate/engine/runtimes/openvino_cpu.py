@@ -21,8 +21,11 @@ class OpenVinoRuntime(Runtime):
     name = "openvino"
     lanes = 2  # one batch is queued behind the other, so that no core waits for the last image of a batch
 
-    def __init__(self, model: Any, precision: Literal["fp32", "bf16", "int8"], batch_size: int) -> None:
-        super().__init__(CPU, sorted({1, batch_size}))
+    def __init__(
+        self, model: Any, precision: Literal["fp32", "bf16", "int8"], batch_size: int, *, serving: bool = False
+    ) -> None:
+        """`serving` compiles a second copy, in which a lone image gets all the cores."""
+        super().__init__(CPU, sorted({1, batch_size}) if serving else [batch_size])
         self.precision = precision
         cores = usable_cores()
         settings = {
@@ -33,7 +36,8 @@ class OpenVinoRuntime(Runtime):
             "ENABLE_CPU_PINNING": False,  # replicas that share a machine would all pin to the same cores
         }
         side_by_side = core.compile_model(model, "CPU", settings | {"NUM_STREAMS": cores})
-        self._on_all_cores = core.compile_model(model, "CPU", settings | {"NUM_STREAMS": 1}).create_infer_request()
+        for_one = core.compile_model(model, "CPU", settings | {"NUM_STREAMS": 1}) if serving else side_by_side
+        self._for_a_lone_image = for_one.create_infer_request()
         self._idle_lanes: queue.LifoQueue[list[Any]] = queue.LifoQueue()
         for _ in range(self.lanes):
             self._idle_lanes.put([side_by_side.create_infer_request() for _ in range(batch_size)])
@@ -43,7 +47,7 @@ class OpenVinoRuntime(Runtime):
         try:
             # Two callers cannot both be alone, since each has taken its lane before it looks.
             alone = len(images) == 1 and self._idle_lanes.qsize() == self.lanes - 1
-            requests = [self._on_all_cores] if alone else lane[: len(images)]
+            requests = [self._for_a_lone_image] if alone else lane[: len(images)]
             for request, image in zip(requests, images, strict=True):
                 request.start_async(image[None].numpy())
             for request in requests:
