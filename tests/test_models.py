@@ -134,6 +134,11 @@ def test_the_cache_drops_what_was_used_longest_ago(tmp_path, monkeypatch):
         cache.store(key, lambda folder: (folder / "file").write_bytes(bytes(100_000)))
     assert sorted(path.name for path in (tmp_path / "oodgate").iterdir()) == ["a", "c", "d"]
 
+    for key, size in ("huge", 400_000), ("its notes", 10):
+        time.sleep(0.02)
+        cache.store(key, lambda folder, size=size: (folder / "file").write_bytes(bytes(size)))
+    assert sorted(path.name for path in (tmp_path / "oodgate").iterdir()) == ["huge", "its notes"]
+
 
 def test_int8_keeps_a_transformers_answers_and_one_that_has_lost_them_is_refused(data, tmp_path, monkeypatch):
     classifier, files = (

@@ -122,7 +122,7 @@ def test_process_counts_follow_the_cores():
 
 FIRST_READS = """
 import functools, operator, sys, threading
-from oodgate.engine.runtimes.export import core
+from oodgate.openvino_core import core
 
 def read(tensor):
     # All in C, so that it holds the GIL until the other thread is asking for it, and then reads.

@@ -51,11 +51,12 @@ def _checksum(folder: Path) -> bytes:
 
 
 def _trim(keep: Path) -> None:
+    """The latest of the others stays too, or a huge export and its bundle's notes would evict each other."""
     others = [path for path in keep.parent.iterdir() if path != keep]
     used = _size(keep)
-    for path in sorted(others, key=lambda path: path.lstat().st_mtime, reverse=True):
+    for age, path in enumerate(sorted(others, key=lambda path: path.lstat().st_mtime, reverse=True)):
         used += _size(path)
-        if used > MOST_BYTES:
+        if used > MOST_BYTES and age:
             (shutil.rmtree if path.is_dir() else os.unlink)(path)
 
 
