@@ -1,11 +1,14 @@
 """Images a second through every interface and kind of input, beside a plain timm loop. Also start time and memory."""
 
+import contextlib
 import functools
 import io
+import os
 import re
 import statistics
 import subprocess
 import tempfile
+import termios
 import time
 import timeit
 from collections import defaultdict
@@ -65,7 +68,7 @@ def seconds_for(action: Callable[[], object]) -> float:
 
 def server_figures(inputs: Inputs, loads: dict[str, load.Workload], pictures: list[Image.Image]) -> Iterator[Figure]:
     options = inputs.options
-    with Oodgate("--bundle", inputs.bundle(), "--device", options.device) as server:
+    with Oodgate("--bundle", inputs.bundle(), "--device", options.device, "--timeout", 120) as server:
         yield "start to ready, in seconds", time.monotonic() - server.started
         connections = 4 * server.http.get("/info").json()["runtime"]["batch_size"]
         for name, workload in loads.items():
@@ -77,6 +80,22 @@ def server_figures(inputs: Inputs, loads: dict[str, load.Workload], pictures: li
             for name, images in ("bytes", inputs.photos()), ("Pillow images", pictures * 5):
                 seconds = seconds_for(functools.partial(client.predict_many, images, concurrency=connections))
                 yield f"client `predict_many`, {name}", len(images) / seconds
+
+
+def on_a_terminal(command: list[object]) -> bytes:
+    """Returns what the command draws on standard error. Progress bars are drawn nowhere else."""
+    ours, theirs = os.openpty()
+    termios.tcsetwinsize(theirs, (24, 120))
+    drawn = bytearray()
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=theirs) as process:
+        os.close(theirs)
+        with contextlib.suppress(OSError):  # which is how a terminal ends
+            while piece := os.read(ours, 2**16):
+                drawn += piece
+    os.close(ours)
+    if process.returncode:
+        raise SystemExit(drawn.decode(errors="replace"))
+    return bytes(drawn)
 
 
 def command_figures(inputs: Inputs) -> Iterator[Figure]:
@@ -95,7 +114,7 @@ def command_figures(inputs: Inputs) -> Iterator[Figure]:
         }
         for name, (passes, arguments) in commands.items():
             command, started = [*OODGATE, name, "--device", options.device, *arguments], time.monotonic()
-            progress = subprocess.run(list(map(str, command)), check=True, capture_output=True).stderr
+            progress = on_a_terminal(command)
             rate = float(re.findall(rb"100%[^\r\n]*?([\d.]+)image/s", progress)[0])
             yield f"`oodgate {name}`", rate
             yield f"`oodgate {name}`, seconds besides", time.monotonic() - started - passes * len(photos) / rate
