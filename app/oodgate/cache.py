@@ -54,9 +54,9 @@ def _trim(keep: Path) -> None:
     """The latest of the others stays too, or a huge export and its bundle's notes would evict each other."""
     others = [path for path in keep.parent.iterdir() if path != keep]
     used = _size(keep)
-    for age, path in enumerate(sorted(others, key=lambda path: path.lstat().st_mtime, reverse=True)):
+    for newer_ones, path in enumerate(sorted(others, key=lambda path: path.lstat().st_mtime, reverse=True)):
         used += _size(path)
-        if used > MOST_BYTES and age:
+        if used > MOST_BYTES and newer_ones > 0:
             (shutil.rmtree if path.is_dir() else os.unlink)(path)
 
 

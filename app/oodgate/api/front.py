@@ -28,9 +28,8 @@ from oodgate.predictions.outcomes import Outcome, Scored
 from oodgate.predictions.replies import ErrorReply, Prediction
 from oodgate.settings import Settings
 
-Unpack = Callable[
-    [list[bytes], str, int], Body
-]  # takes the body's pieces, its content type, and the most images allowed
+# It takes the body's pieces, its content type, and the most images allowed.
+Unpack = Callable[[list[bytes], str, int], Body]
 
 REQUEST_ID, SOURCE = "oodgate.request_id", "oodgate.source"  # their keys in a request's scope
 
